@@ -1,0 +1,1 @@
+"""How a computation runs. `cpu/` serves every CPU, sized by the target's facts."""

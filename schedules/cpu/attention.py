@@ -1,0 +1,169 @@
+"""Attention, a block of queries at a time, whose scores never leave the cache."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from tvm_ops.expr import dims, intrinsics
+from tvm_ops.expr.dims import Dim
+from tvm_ops.expr.inline import element
+from tvm_ops.expr.walk import Expr, Tensor, identity
+from tvm_ops.ops.broadcast import broadcast_indices
+from tvm_ops.ops.build import compute, guarded, like, select
+from tvm_ops.ops.reducers import MAX_OF_NUMBERS, SUM, over
+from tvm_ops.schedules.cpu.elementwise import materialize
+from tvm_ops.schedules.cpu.loops import (
+    OUTPUT,
+    Schedule,
+    accumulate,
+    below,
+    clamped,
+    keep_in_registers,
+    loops_of,
+    run_in_parallel,
+)
+from tvm_ops.schedules.cpu.math import FLUSHED_EXP
+from tvm_ops.schedules.cpu.tile import Tile, multiply, register_tiles, schedule_multiply
+from tvm_ops.schedules.problem import Operand, Problem, TiledImplementation, always, decline_unless_float32
+
+_SOFTMAX_CYCLES_PER_VECTOR = 10
+
+
+@dataclass(frozen=True)
+class Attention(TiledImplementation):
+    """A vector holds the scores of several queries for one key.
+
+    So the softmax needs no reduction across lanes and no tail along the keys, and keys and values are read where
+    they lie. Only the block's queries are transposed.
+    """
+
+    name = "attention"
+
+    scoring: Tile  # Keys by queries. Its columns are the block.
+    mixing: Tile  # Queries by columns of the values.
+
+    @classmethod
+    def validate(cls, problem: Problem) -> str | None:
+        return decline_unless_float32(problem)
+
+    @classmethod
+    def candidates(cls, problem: Problem) -> Iterator[Self]:
+        queries, keys, depth, width = _sizes(problem)
+        for scoring in register_tiles(problem.target, keys, queries):
+            fitting = (tile for tile in register_tiles(problem.target, scoring.columns, width) if scoring.columns % tile.rows == 0)
+            sizes = scoring.columns, dims.estimate(width), dims.estimate(keys)
+            yield cls(scoring, min(fitting, key=lambda tile: tile.cycles(*sizes)))
+
+    def cost(self, problem: Problem) -> float:
+        queries, keys, depth, width = map(dims.estimate, _sizes(problem))
+        block = self.scoring.columns
+        softmax = keys * self.scoring.vectors * _SOFTMAX_CYCLES_PER_VECTOR
+        return math.ceil(queries / block) * (self.scoring.cycles(keys, block, depth) + softmax + self.mixing.cycles(block, width, keys))
+
+    def compute(self, problem: Problem) -> Tensor:
+        queries, keys, _, width = _sizes(problem)
+        heads, block, mixing = problem.result.destination.shape[:-2], self.scoring.columns, self.mixing
+        tasks = [dims.product(heads), dims.ceil_div(queries, block)]
+        panels, finisher = dims.ceil_div(width, mixing.columns), problem.finisher()
+        weights, inverse = self._softmax(problem, tasks)
+        values = _reader(_in_whole_vectors(problem, problem.inputs[2], panels * mixing.columns), heads)
+
+        def pair(place: Sequence[Expr], row: Expr, column: Expr, k: Sequence[Expr]) -> tuple[Expr, Expr]:
+            head, index, panel, step = place
+            return weights(head, index, *k, step * mixing.rows + row), values(head, *k, panel * mixing.columns + column)
+
+        sums = multiply("mixed", [*tasks, panels, block // mixing.rows], mixing, [keys], pair)
+
+        def finish(*indices: Expr) -> Expr:
+            head, index, panel, step, row, vector, lane = indices
+            within, column = step * mixing.rows + row, panel * mixing.columns + vector * mixing.lanes + lane
+            query = index * block + within
+            exists = below(query, queries, tasks[1] * block) + below(column, width, panels * mixing.columns)
+            value = intrinsics.shield(sums(*indices) * inverse(head, index, within))
+            return finisher([*dims.unravel(head, heads), query, column], value, exists)
+
+        return compute(sums.shape, finish, OUTPUT)
+
+    def _scores(self, problem: Problem, tasks: Sequence[Dim]) -> Callable[..., Expr]:
+        """By (head, block, key, query in the block), scaled and masked by the operator's own expression."""
+        queries, keys, depth, _ = _sizes(problem)
+        heads, tile = problem.result.destination.shape[:-2], self.scoring
+        query_rows, key_columns = (_reader(operand, heads) for operand in problem.inputs[:2])
+        steps, stage, products = dims.ceil_div(keys, tile.rows), problem.stage("scores"), problem.stage("products")
+
+        def query_at(index: Expr, within: Expr) -> Dim:
+            return clamped(index * tile.columns + within, queries, tasks[1] * tile.columns)
+
+        def key_at(step: Expr, row: Expr) -> Dim:
+            return clamped(step * tile.rows + row, keys, steps * tile.rows)
+
+        block = compute([*tasks, depth, tile.columns], lambda h, b, d, q: query_rows(h, query_at(b, q), d), "queries")
+
+        def pair(place: Sequence[Expr], row: Expr, column: Expr, k: Sequence[Expr]) -> tuple[Expr, Expr]:
+            head, index, step = place
+            return key_columns(head, *k, key_at(step, row)), block(head, index, *k, column)
+
+        sums = multiply("sums", [*tasks, steps], tile, [depth], pair)
+
+        def score(*indices: Expr) -> Expr:
+            head, index, step, row, vector, lane = indices
+            in_heads = broadcast_indices([*map(dims.simplify, stage.shape[:-2])], dims.unravel(head, heads), heads)
+            place = [*in_heads, query_at(index, vector * tile.lanes + lane), key_at(step, row)]
+            return element(stage, place, {**problem.result.sources, identity(products): always(sums(*indices))})
+
+        scores = compute(sums.shape, score, "scores")
+        return lambda h, b, key, q: scores(h, b, key // tile.rows, key % tile.rows, q // tile.lanes, q % tile.lanes)
+
+    def _softmax(self, problem: Problem, tasks: Sequence[Dim]) -> tuple[Tensor, Tensor]:
+        """The weights before they are divided by their sum, and the inverse of that sum."""
+        keys, block, scores = _sizes(problem)[1], self.scoring.columns, self._scores(problem, tasks)
+        peaks = compute([*tasks, block], lambda h, b, q: over(MAX_OF_NUMBERS, [keys], lambda k: scores(h, b, k, q)), "peaks")
+
+        def weight(head: Expr, index: Expr, key: Expr, query: Expr) -> Expr:
+            value = intrinsics.math(FLUSHED_EXP, intrinsics.shield(scores(head, index, key, query) - peaks(head, index, query)))
+            if not problem.attributes.get("zero_nan"):
+                return value
+            # One NaN makes all of a query's weights NaN, and so 0. Mark that by a sum that is not positive.
+            return intrinsics.let(value, lambda v: select(intrinsics.is_nan(v), like(0 - keys, v), v))
+
+        weights = compute([*tasks, keys, block], weight, "weights")
+        totals = compute([*tasks, block], lambda h, b, q: over(SUM, [keys], lambda k: weights(h, b, k, q)), "totals")
+
+        def inverse(*i: Expr) -> Expr:
+            return intrinsics.shield(select(totals(*i) <= 0, 0, like(1, totals) / totals(*i)))
+
+        return weights, compute(totals.shape, inverse, "inverses")
+
+    def schedule(self, sch: Schedule) -> None:
+        head, block, _, step, *tile = loops_of(sch, OUTPUT)
+        run_in_parallel(sch, [head, block])
+        keep_in_registers(sch, tile)
+        schedule_multiply(sch, "mixed", at=step)
+        # A block of queries is a few vectors, which LLVM splits.
+        sch.vectorize(loops_of(sch, "inverses", at=block)[-1])
+        accumulate(sch, "totals", at=block, tile_rank=1)
+        sch.vectorize(loops_of(sch, "weights", at=block)[-1])
+        accumulate(sch, "peaks", at=block, tile_rank=1)
+        *_, step, row, vector, lane = loops_of(sch, "scores", at=block)
+        keep_in_registers(sch, [row, vector, lane])
+        schedule_multiply(sch, "sums", at=step)
+        sch.vectorize(loops_of(sch, "queries", at=block)[-1])
+
+
+def _sizes(problem: Problem) -> tuple[Dim, Dim, Dim, Dim]:
+    """The queries, the keys, the length of a query and the length of a value."""
+    queries, width = problem.result.destination.shape[-2:]
+    return queries, problem.inputs[2].shape[-2], problem.inputs[0].shape[-1], width
+
+
+def _reader(matrices: Operand, heads: Sequence[Dim]) -> Callable[..., Expr]:
+    return lambda head, *i: matrices(*broadcast_indices(matrices.shape[:-2], dims.unravel(head, heads), heads), *i)
+
+
+def _in_whole_vectors(problem: Problem, values: Operand, width: Dim) -> Operand:
+    """The values, copied if their rows are strided or end inside a tile."""
+    *rows, own = values.shape
+    if dims.same(own, width) and dims.is_constant(values.info.steps[-1], 1):
+        return values
+    return materialize(problem, [*rows, width], lambda *i: guarded([i[-1] < own], values(*i), 0))

@@ -1,0 +1,84 @@
+"""Direct convolution: a matrix product whose rows are pixels, read from the image where they lie."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tvm_ops.expr import dims
+from tvm_ops.expr.dims import Dim
+from tvm_ops.expr.walk import Expr
+from tvm_ops.ops.build import like
+from tvm_ops.ops.window import Window
+from tvm_ops.schedules import axes
+from tvm_ops.schedules.cpu.elementwise import materialize
+from tvm_ops.schedules.cpu.product import Factors, Product, Sizes
+from tvm_ops.schedules.cpu.tile import Panels
+from tvm_ops.schedules.problem import Operand, Problem, decline_unless_float32
+
+
+def window_of(problem: Problem) -> Window:
+    """The window of a channels-last convolution or pooling."""
+    image, *others = problem.operands
+    kernel = others[0].shape[2:] if others else problem.attributes["kernel_shape"]
+    return Window.over(image.shape[1:-1], kernel, **problem.attributes)
+
+
+@dataclass(frozen=True)
+class DirectConvolution(Product):
+    """Serves pointwise, strided, dilated and grouped convolutions, and a first layer on a channels-first image."""
+
+    name = "direct"
+
+    @classmethod
+    def validate(cls, problem: Problem) -> str | None:
+        return decline_unless_float32(problem)
+
+    @classmethod
+    def sizes(cls, problem: Problem) -> Sizes:
+        image, weights = problem.operands[:2]
+        filters, channels, *kernel = weights.shape
+        groups, pixels = problem.attributes.get("group", 1), problem.result.destination.shape[:-1]
+        depth = (channels, *kernel) if _is_planar(image) else (*kernel, channels)
+        return Sizes(groups, dims.product(pixels), dims.simplify(filters // groups), depth)
+
+    def factors(self, problem: Problem) -> Factors:
+        image, weights = problem.operands[:2]
+        sizes, window, finisher = self.sizes(problem), window_of(problem), problem.finisher()
+        pixels, padded = problem.result.destination.shape[:-1], _padded(problem, image, window)
+
+        def channel_and_tap(k: Sequence[Dim]) -> tuple[Dim, Sequence[Dim]]:
+            return (k[0], k[1:]) if _is_planar(image) else (k[-1], k[:-1])
+
+        def read(group: Dim, pixel: Sequence[Dim], k: Sequence[Dim]) -> Expr:
+            channel, tap = channel_and_tap(k)
+            return padded(pixel[0], *window.padded(pixel[1:], tap), group * weights.shape[1] + channel)
+
+        def weight(group: Sequence[Expr], k: Sequence[Expr], column: Expr) -> Expr:
+            channel, tap = channel_and_tap(k)
+            return weights(group[0] * sizes.columns + column, channel, *tap)
+
+        origin = [0] * len(sizes.depth)
+        reading = axes.merge(pixels, lambda *i: read(0, i, origin))
+        writing = axes.merge(pixels, lambda *i: finisher([*i, 0], like(0, read(0, i, origin))))
+        return Factors(
+            left=lambda group, row, k: read(group, reading.at(row), k),
+            right=Panels.pack(problem, [sizes.batch], sizes.depth, sizes.columns, self.tile.columns, weight),
+            matrix=lambda group: [group],
+            finish=lambda group, row, column, *rest: finisher([*writing.at(row), group * sizes.columns + column], *rest),
+        )
+
+
+def _is_planar(image: Operand) -> bool:
+    """Whether a channel's pixels are neighbours in memory, as in a model's input."""
+    return dims.is_constant(image.shape[-1], 1) or not dims.is_constant(image.info.steps[-1], 1)
+
+
+def _padded(problem: Problem, image: Operand, window: Window) -> Callable[..., Expr]:
+    """The image with its border, in the order that it has. One copy is cheaper than a test at every tap."""
+    if not window.has_padding:
+        return image
+    batch, *_, channels = image.shape
+    span = window.span(window.output)
+    if not _is_planar(image):
+        return materialize(problem, [batch, *span, channels], lambda n, *i: window.read(image, n, i[:-1], i[-1], 0))
+    planes = materialize(problem, [batch, channels, *span], lambda n, c, *position: window.read(image, n, position, c, 0))
+    return lambda n, *i: planes(n, i[-1], *i[:-1])

@@ -1,0 +1,58 @@
+"""Any operator at all, a stage at a time."""
+
+from dataclasses import dataclass
+
+from tvm import te
+
+from tvm_ops.expr.inline import Reader
+from tvm_ops.expr.walk import KEPT, Tensor, dtype_of, identity, is_reduction, stages
+from tvm_ops.ops.build import shape_of
+from tvm_ops.schedules.cpu import elementwise, reduction
+from tvm_ops.schedules.problem import Implementation, Operand, Problem, Result
+
+
+@dataclass(frozen=True)
+class Generic(Implementation):
+    """Each reduction, sequential stage and kept stage goes to a buffer. The others are inlined into their readers."""
+
+    name = "generic"
+
+    @classmethod
+    def validate(cls, problem: Problem) -> str | None:
+        return None
+
+    def emit(self, problem: Problem) -> None:
+        sources: dict[int, Reader] = dict(problem.result.sources)
+        for stage in stages([result.tensor for result in problem.results], sources):
+            if identity(stage) in sources:
+                continue
+            if isinstance(stage.op, te.ExternOp):
+                sources |= _add_sequential(problem, stage.op, sources)
+            elif is_reduction(stage) or stage.op.name == KEPT:
+                sources[identity(stage)] = _to_buffer(problem, stage, sources)
+        for result in problem.results:
+            elementwise.add_result(problem, Result(result.tensor, sources, result.destination))
+
+
+def _to_buffer(problem: Problem, stage: Tensor, sources: dict[int, Reader]) -> Operand:
+    buffer = problem.temporary(shape_of(stage), dtype_of(stage))
+    result = Result(reduction.encoded(stage), dict(sources), buffer)
+    is_reduced = is_reduction(stage) and identity(stage) not in sources
+    (reduction.add_rows if is_reduced else elementwise.add_result)(problem, result)
+    return buffer
+
+
+def _add_sequential(problem: Problem, op: te.ExternOp, sources: dict[int, Reader]) -> dict[int, Reader]:
+    inputs = [_dense(problem, tensor, sources) for tensor in op.inputs]
+    results = [op.output(index) for index in range(op.num_outputs)]
+    outputs = [problem.temporary(shape_of(result), dtype_of(result)) for result in results]
+    problem.add_statements(op, inputs, outputs)
+    return {identity(result): buffer for result, buffer in zip(results, outputs)}
+
+
+def _dense(problem: Problem, tensor: Tensor, sources: dict[int, Reader]) -> Operand:
+    read = sources.get(identity(tensor))
+    operand = getattr(read, "__self__", read)
+    if isinstance(operand, Operand) and operand.info.is_contiguous:
+        return operand
+    return _to_buffer(problem, tensor, sources)

@@ -1,0 +1,140 @@
+"""Math functions as polynomials, which vectorize. Those without one here are calls of the C library.
+
+These are expanded after TVM's simplifier has run, which would undo the rounding tricks. The coefficients are
+minimax fits on the stated intervals.
+"""
+
+from collections.abc import Callable, Sequence
+from math import log
+
+from tvm import tirx
+
+from tvm_ops.expr.intrinsics import let
+from tvm_ops.expr.walk import Expr, dtype_of
+from tvm_ops.ops.build import select
+
+# exp of a number that is at most 0, and 0 where that is denormal. Denormals are many times slower on some CPUs.
+FLUSHED_EXP = "flushed_exp"
+
+TVM_FUNCTIONS = frozenset(
+    "exp exp2 exp10 log log2 log10 log1p erf sigmoid pow sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh".split()
+)
+_INSTRUCTIONS = ("fabs", "sqrt", "floor", "ceil", "trunc", "nearbyint", "copysign")
+
+_ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in the low bits.
+_LN2_HIGH, _LN2_LOW = 0.693359375, log(2) - 0.693359375  # The high part has so few bits that its multiples are exact.
+_EXPM1 = (0.49999997, 0.16666543, 0.0416672, 0.008366538, 0.0013882518)  # (expm1(r) - r) / r², for |r| <= ln(2) / 2
+# erf(x) / x - 1 in x², for |x| <= 1
+_ERF_NEAR = (0.12837917, -0.37612626, 0.112835854, -0.026853813, 0.0051883287, -0.0008010202, 7.853886e-05)
+# log2(erfc(x)) in x - 1, for 1 <= x <= 4
+_ERF_FAR = (-2.6684167, -3.8072124, -1.2165194, -0.059187885, 0.013021778, -0.001659707)
+_EXP2 = (0.693147, 0.24022242, 0.055507336, 0.009671513, 0.0013264727)  # (2^r - 1) / r, for |r| <= 1 / 2
+
+
+def expand(function: str, *args: Expr) -> Expr:
+    """The code for a call of `intrinsics.math`."""
+    dtype = dtype_of(args[0])
+    if function in _INSTRUCTIONS:
+        return tirx.call_llvm_pure_intrin(dtype, f"llvm.{function}", *args)
+    if dtype == "float32" and function in _POLYNOMIALS:
+        return let(args[0], _POLYNOMIALS[function])
+    if function == "sigmoid":
+        return let(args[0], _sigmoid)
+    return tirx.call_pure_extern(dtype, function + "f" * (dtype == "float32"), *args)
+
+
+def _horner(coefficients: Sequence[float], x: Expr) -> Expr:
+    def evaluate(value: Expr) -> Expr:
+        total = tirx.const(coefficients[-1], "float32")
+        for coefficient in reversed(coefficients[:-1]):
+            total = total * value + coefficient
+        return total
+
+    return let(x, evaluate)
+
+
+def _at_most(x: Expr, limit: float) -> Expr:
+    """One instruction, and NaN passes."""
+    return let(x, lambda v: select(v > limit, limit, v))
+
+
+def _at_least(x: Expr, limit: float) -> Expr:
+    return let(x, lambda v: select(v < limit, limit, v))
+
+
+def _reduced(x: Expr, finish: Callable[[Expr, Expr], Expr]) -> Expr:
+    """`finish(n, q)` with `exp(x) = 2^n (1 + q)`. The integer `n` is given in the low bits of a float."""
+
+    def with_power(value: Expr, biased: Expr) -> Expr:
+        remainder = let(biased - _ROUNDER, lambda n: n * -_LN2_LOW + (n * -_LN2_HIGH + value))
+        return finish(biased, let(remainder, lambda r: r * r * _horner(_EXPM1, r) + r))
+
+    return let(x, lambda value: let(value * (1 / log(2)) + _ROUNDER, lambda biased: with_power(value, biased)))
+
+
+def _power_of_two(bits: Expr) -> Expr:
+    """2^n, for an `n` from -126 to 127 in the low bits of an int32."""
+    return tirx.reinterpret("float32", (bits + 127) << 23)
+
+
+def _bits(x: Expr) -> Expr:
+    return tirx.reinterpret("int32", x)
+
+
+def _exp(x: Expr) -> Expr:
+    def scale(biased: Expr, q: Expr) -> Expr:
+        # In two halves, so that the result underflows gradually and overflows to infinity.
+        n = _bits(biased) - _bits(tirx.const(_ROUNDER, "float32"))
+        return let(n, lambda whole: (q + 1.0) * _power_of_two(whole >> 1) * _power_of_two(whole - (whole >> 1)))
+
+    return _reduced(_at_most(_at_least(x, -104), 89), scale)
+
+
+def _flushed_exp(x: Expr) -> Expr:
+    # At -88 the power is -127, whose bits are those of 0.
+    return _reduced(_at_least(x, -88), lambda biased, q: let(_power_of_two(_bits(biased)), lambda s: q * s + s))
+
+
+def _expm1(x: Expr) -> Expr:
+    def scale(biased: Expr, q: Expr) -> Expr:
+        # 2^(n - 1) is finite even where 2^n is not, yet the result still is.
+        return let(_power_of_two(_bits(biased) - 1), lambda s: (q * s + (s - 0.5)) * 2.0)
+
+    return select(expand("fabs", x) < 2.0**-30, x, _reduced(_at_most(_at_least(x, -20), 89), scale))
+
+
+def _tanh(x: Expr) -> Expr:
+    def from_expm1(biased: Expr, q: Expr) -> Expr:
+        grown = let(_power_of_two(_bits(biased)), lambda s: q * s + (s - 1.0))
+        return let(grown, lambda e: e / (e + 2.0))
+
+    return expand("copysign", _reduced(_at_most(expand("fabs", x), 10) * 2.0, from_expm1), x)
+
+
+def _sigmoid(x: Expr) -> Expr:
+    """From exp(-|x|), which never overflows."""
+    small = expand("exp", expand("fabs", x) * -1.0)
+    return let(small, lambda e: select(x < 0, e, 1) / (e + 1.0))
+
+
+def _erf(x: Expr) -> Expr:
+    def exp2(power: Expr) -> Expr:
+        def scale(biased: Expr) -> Expr:
+            return let(power - (biased - _ROUNDER), lambda r: _horner((1, *_EXP2), r)) * _power_of_two(_bits(biased))
+
+        return let(power + _ROUNDER, scale)
+
+    def from_magnitude(a: Expr) -> Expr:
+        far = 1.0 - let(_horner(_ERF_FAR, _at_most(a, 4) - 1.0), exp2)
+        return select(a > 1, far, a * _horner(_ERF_NEAR, a * a) + a)
+
+    return expand("copysign", let(expand("fabs", x), from_magnitude), x)
+
+
+_POLYNOMIALS: dict[str, Callable[[Expr], Expr]] = {
+    "exp": _exp,
+    FLUSHED_EXP: _flushed_exp,
+    "expm1": _expm1,
+    "tanh": _tanh,
+    "erf": _erf,
+}

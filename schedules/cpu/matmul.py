@@ -1,0 +1,71 @@
+"""MatMul, batched or not, down to a vector times a matrix."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tvm_ops.expr import dims
+from tvm_ops.expr.dims import Dim, Shape
+from tvm_ops.expr.walk import Expr
+from tvm_ops.ops.broadcast import broadcast_indices
+from tvm_ops.ops.build import like
+from tvm_ops.schedules import axes
+from tvm_ops.schedules.cpu.product import Factors, Product, Sizes
+from tvm_ops.schedules.cpu.tile import Panels
+from tvm_ops.schedules.problem import Problem, decline_unless_float32
+
+
+@dataclass(frozen=True)
+class MatMul(Product):
+    name = "matmul"
+
+    @classmethod
+    def validate(cls, problem: Problem) -> str | None:
+        _, b = problem.inputs
+        if b.info.rank < 2 or dims.is_constant(b.shape[-1], 1):
+            return "the product has one column, which fills no vector"
+        if not b.is_constant and dims.is_constant(cls.sizes(problem).rows, 1):
+            return "packing a matrix that is read once costs more than the product"
+        return decline_unless_float32(problem)
+
+    @classmethod
+    def sizes(cls, problem: Problem) -> Sizes:
+        batch, rows = _batch_and_rows(problem)
+        depth, columns = problem.inputs[1].shape[-2:]
+        return Sizes(dims.product(batch), dims.product(rows), columns, (depth,))
+
+    def factors(self, problem: Problem) -> Factors:
+        a, b = problem.inputs
+        *matrices, depth, columns = b.shape
+        batch_shape, row_shape = _batch_and_rows(problem)
+        outer, stacked = (*batch_shape, *row_shape), problem.result.destination.shape[: -min(a.info.rank, 2)]
+        finisher = problem.finisher()
+
+        def read(indices: Sequence[Dim], k: Dim) -> Expr:
+            return a(*broadcast_indices(a.shape[:-2], indices, stacked), *indices[len(stacked) :], k)
+
+        cut = len(batch_shape)
+        reading = axes.merge(outer, lambda *i: read(i, 0), [cut]).cut(cut)
+        writing = axes.merge(outer, lambda *i: finisher([*i, 0], like(0, a(*[0] * a.info.rank))), [cut]).cut(cut)
+
+        def matrix(batch: Expr) -> Sequence[Dim]:
+            indices = dims.unravel(batch, batch_shape) + [0] * (len(stacked) - cut)
+            return broadcast_indices(matrices, indices, stacked)
+
+        return Factors(
+            left=lambda batch, row, k: read(reading[0].at(batch) + reading[1].at(row), *k),
+            right=Panels.pack(problem, matrices, [depth], columns, self.tile.columns, lambda m, k, n: b(*m, *k, n)),
+            matrix=matrix,
+            finish=lambda batch, row, column, *rest: finisher([*writing[0].at(batch), *writing[1].at(row), column], *rest),
+        )
+
+
+def _batch_and_rows(problem: Problem) -> tuple[Shape, Shape]:
+    """Split the output's leading axes. Those along which the right-hand matrix stays the same are all rows."""
+    a, b = problem.inputs
+    leading = problem.result.destination.shape[:-1]
+    cut = len(leading) - (a.info.rank > 1)
+    for size in reversed(b.shape[:-2]):
+        if not dims.is_constant(size, 1):
+            return leading[:cut], leading[cut:]
+        cut -= 1
+    return (), leading

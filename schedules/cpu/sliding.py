@@ -1,0 +1,160 @@
+"""Depthwise convolution and pooling: a window slides along a row, on a vector of channels."""
+
+import abc
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from tvm import tirx
+
+from tvm_ops.expr import dims, dtypes
+from tvm_ops.expr.walk import Expr, Tensor
+from tvm_ops.ops import reducers
+from tvm_ops.ops.build import compute, guarded, literal
+from tvm_ops.ops.reducers import Reducer, over
+from tvm_ops.schedules.cpu.convolution import window_of
+from tvm_ops.schedules.cpu.loops import (
+    OUTPUT,
+    Schedule,
+    accumulate,
+    balanced,
+    below,
+    keep_in_registers,
+    loops_of,
+    run_in_parallel,
+)
+from tvm_ops.schedules.cpu.tile import FMAS_PER_CYCLE, Panels
+from tvm_ops.schedules.problem import Problem, TiledImplementation, decline_unless_float32, decline_unless_plain
+
+# With two FMA units of latency 4, fewer sums than this leave the units idle.
+_WIDEST_STRIP = 8
+_LONGEST_UNROLLED_WINDOW = 7
+
+
+@dataclass(frozen=True)
+class Sliding(TiledImplementation):
+    """A task copies a patch of the image, with its border, to L1, so that the window needs no bounds tests."""
+
+    strip: int  # Neighbouring outputs in registers, which share the loads of their windows.
+    strips: int  # The most strips across a patch.
+    rows: int  # The most output rows in a patch.
+    vectors: int  # The most vectors of channels in a patch.
+
+    @abc.abstractmethod
+    def terms(self, problem: Problem) -> tuple[Reducer, Expr, Callable[..., Expr]]:
+        """The reduction, the padding's value, and the term for `(pixel, tap indices, channel vector, lane)`."""
+
+    @classmethod
+    def candidates(cls, problem: Problem) -> Iterator[Self]:
+        window, cpu = window_of(problem), problem.target
+        width = window.output[-1]
+        strip = balanced(width, _WIDEST_STRIP)[1] if isinstance(width, int) else _WIDEST_STRIP
+        vectors = math.ceil(dims.estimate(problem.result.destination.shape[-1]) / cpu.lanes)
+        vectors = next(count for count in (4, 3, 2, 1) if vectors % count == 0)
+        strips = min(8 // vectors + 2, math.ceil(dims.estimate(width) / strip))
+        for rows in (16, 14, 8, 7, 4, 2, 1):
+            patch = window.span([*[1] * (len(window.output) - 2), rows, strips * strip][-len(window.output) :])
+            if rows == 1 or dims.estimate(dims.product(patch)) * vectors * cpu.vector_bytes <= cpu.l1_bytes:
+                yield cls(strip, strips, rows, vectors)
+                return
+
+    def cost(self, problem: Problem) -> float:
+        window = window_of(problem)
+        outputs = dims.estimate(problem.result.destination.info.size) / problem.target.lanes
+        return outputs * (dims.estimate(dims.product(window.kernel)) / FMAS_PER_CYCLE + 2 * math.prod(window.strides))
+
+    def compute(self, problem: Problem) -> Tensor:
+        image, window, lanes = problem.operands[0], window_of(problem), problem.target.lanes
+        batch, *_, channels = problem.result.destination.shape
+        rank, finisher = len(window.output), problem.finisher()
+        combine, fill, term = self.terms(problem)
+
+        # Along the last axis, a patch is counted in strips.
+        counts = [*window.output[:-1], dims.ceil_div(window.output[-1], self.strip)]
+        patches, inner = zip(*map(balanced, counts, [*[1] * rank, self.rows, self.strips][-rank:]))
+        size = [*inner[:-1], inner[-1] * self.strip]
+        groups, vectors = balanced(dims.ceil_div(channels, lanes), self.vectors)
+        tasks = [batch, *patches, groups]
+
+        def split(indices: Sequence[Expr]) -> tuple[Expr, list[Expr], Expr, Sequence[Expr]]:
+            """The image, the patch's first output, its first vector of channels, and the indices within the task."""
+            n, *patch, group = indices[: len(tasks)]
+            return n, [p * s for p, s in zip(patch, size)], group * vectors, indices[len(tasks) :]
+
+        def copy(*indices: Expr) -> Expr:
+            n, corner, first, (*offset, vector, lane) = split(indices)
+            position = [start + step for start, step in zip(window.padded(corner, [0] * rank), offset)]
+            channel = (first + vector) * lanes + lane
+            exists = window.inside(position) + below(channel, channels, groups * vectors * lanes)
+            return guarded(exists, image(n, *window.unpadded(position), channel), fill)
+
+        patch = compute([*tasks, *window.span(size), vectors, lanes], copy, "patch")
+
+        def reduce(*indices: Expr) -> Expr:
+            _, _, first, (*row, strip, vector, column, lane) = split(indices)
+
+            def at_tap(*tap: Expr) -> Expr:
+                position = window.padded([*row, strip * self.strip + column], tap)
+                return term(patch(*indices[: len(tasks)], *position, vector, lane), tap, first + vector, lane)
+
+            return over(combine, window.kernel, at_tap)
+
+        shape = [*tasks, *inner, vectors, self.strip, lanes]
+        totals = compute(shape, reduce, "totals")
+
+        def finish(*indices: Expr) -> Expr:
+            n, corner, first, (*row, strip, vector, column, lane) = split(indices)
+            pixel = [start + step for start, step in zip(corner, [*row, strip * self.strip + column])]
+            place = [*pixel, (first + vector) * lanes + lane]
+            covered = [*(count * extent for count, extent in zip(patches, size)), groups * vectors * lanes]
+            exists = [test for each in zip(place, [*window.output, channels], covered) for test in below(*each)]
+            return finisher([n, *place], totals(*indices), exists)
+
+        return compute(shape, finish, OUTPUT)
+
+    def schedule(self, sch: Schedule) -> None:
+        *outer, vector, column, lane = loops_of(sch, OUTPUT)
+        tasks = outer[: len(outer) // 2 + 1]
+        run_in_parallel(sch, tasks)
+        keep_in_registers(sch, [column, lane])
+        accumulate(sch, "totals", at=vector, tile_rank=2, unroll=_LONGEST_UNROLLED_WINDOW)
+        sch.vectorize(loops_of(sch, "patch", at=tasks[-1])[-1])
+
+
+@dataclass(frozen=True)
+class DepthwiseConvolution(Sliding):
+    name = "depthwise"
+
+    @classmethod
+    def validate(cls, problem: Problem) -> str | None:
+        filters, depth, *_ = problem.operands[1].shape
+        if not (dims.is_constant(depth, 1) and dims.same(filters, problem.attributes.get("group", 1))):
+            return "a filter reads several channels, or a channel has several filters"
+        return "it has one channel" if dims.is_constant(filters, 1) else decline_unless_float32(problem)
+
+    def terms(self, problem: Problem) -> tuple[Reducer, Expr, Callable[..., Expr]]:
+        weights, lanes = problem.operands[1], problem.target.lanes
+        filters, _, *kernel = weights.shape
+        packed = Panels.pack(problem, [], kernel, filters, lanes, lambda _, tap, channel: weights(channel, 0, *tap))
+        last = dims.as_expr(packed.buffer.shape[0] - 1)
+        return (
+            reducers.SUM,
+            literal(0, "float32"),
+            lambda pixel, tap, vector, lane: pixel * packed.buffer(tirx.Min(vector, last), *tap, lane),
+        )
+
+
+@dataclass(frozen=True)
+class Pooling(Sliding):
+    name = "pooling"
+
+    @classmethod
+    def validate(cls, problem: Problem) -> str | None:
+        return decline_unless_plain(problem)
+
+    def terms(self, problem: Problem) -> tuple[Reducer, Expr, Callable[..., Expr]]:
+        dtype = dtypes.arithmetic(problem.operands[0].info.dtype)
+        if problem.operator.endswith("MaxPool"):
+            return reducers.MAX, reducers.lowest(dtype), lambda pixel, *_: pixel
+        return reducers.SUM, literal(0, dtype), lambda pixel, *_: pixel

@@ -1,0 +1,130 @@
+"""The register tile: the one inner loop of matmul, convolution, Winograd and attention."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from tvm_ops.expr import dims
+from tvm_ops.expr.dims import Dim
+from tvm_ops.expr.walk import Expr, Tensor
+from tvm_ops.ops.build import compute, guarded
+from tvm_ops.ops.reducers import SUM, over
+from tvm_ops.schedules import markers
+from tvm_ops.schedules.cpu.elementwise import materialize
+from tvm_ops.schedules.cpu.loops import Loop, Schedule, accumulate, below
+from tvm_ops.schedules.problem import Operand, Problem
+from tvm_ops.targets import Cpu
+
+# What a core does in a cycle, on every CPU that has fused multiply-adds.
+FMAS_PER_CYCLE = 2
+LOADS_PER_CYCLE = 2
+FMA_LATENCY = 4
+DRAM_BYTES_PER_CYCLE = 8
+# Each row needs a pointer, and x86 has 16 general registers.
+_MOST_ROWS = 8
+_MOST_VECTORS = 8
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A block of sums in registers. Each step multiplies one row of `vectors` by a broadcast scalar for each row."""
+
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.rows, self.vectors, self.lanes
+
+    def cycles(self, rows: int, columns: int, depth: int) -> float:
+        """The modelled time of a whole product, with what is wasted in the last tiles."""
+        sums, loads = self.rows * self.vectors, self.rows + self.vectors
+        # Loads that don't bound the loop still take issue slots, and the vectors come from L2.
+        step = max(sums / FMAS_PER_CYCLE, loads / LOADS_PER_CYCLE, FMA_LATENCY) + 0.06 * loads + 0.03 * self.vectors
+        return math.ceil(rows / self.rows) * math.ceil(columns / self.columns) * (depth * step + sums + 15)
+
+
+def register_tiles(cpu: Cpu, rows: Dim, columns: Dim) -> Iterator[Tile]:
+    """The tiles whose sums, one row of vectors and one broadcast fit in registers, and that the product can fill."""
+    most_rows = min(_MOST_ROWS, rows) if isinstance(rows, int) else _MOST_ROWS
+    lanes, most_vectors = cpu.lanes, _MOST_VECTORS
+    if isinstance(columns, int):
+        lanes = min(lanes, 1 << (columns - 1).bit_length())
+        most_vectors = min(most_vectors, math.ceil(columns / lanes))
+    for height in range(1, most_rows + 1):
+        for vectors in range(1, most_vectors + 1):
+            if (height + 1) * vectors + 1 <= cpu.registers:
+                yield Tile(height, vectors, lanes)
+
+
+def best_tile(cpu: Cpu, rows: Dim, columns: Dim, depth: Dim) -> Tile:
+    sizes = [dims.estimate(size) for size in (rows, columns, depth)]
+    return min(register_tiles(cpu, rows, columns), key=lambda tile: tile.cycles(*sizes))
+
+
+def multiply(
+    name: str, outer: Sequence[Dim], tile: Tile, depth: Sequence[Dim], factors: Callable[..., tuple[Expr, Expr]]
+) -> Tensor:
+    """A tile for each index of `outer`.
+
+    `factors(outer indices, row, column, depth indices)` gives the scalar, which must not depend on the column, and
+    the vector's element, which must not depend on the row.
+    """
+
+    def element(*indices: Expr) -> Expr:
+        *place, row, vector, lane = indices
+        return over(SUM, depth, lambda *k: math.prod(factors(place, row, vector * tile.lanes + lane, k)))
+
+    return compute([*outer, *tile.shape], element, name)
+
+
+def schedule_multiply(sch: Schedule, name: str, at: Loop, unroll: int = 4) -> None:
+    accumulate(sch, name, at, tile_rank=3, unroll=unroll)
+
+
+@dataclass(frozen=True)
+class Panels:
+    """Right-hand matrices in the order in which tiles read them, so that each panel is one stream through memory."""
+
+    buffer: Operand  # Of the shape (matrices..., panel, depth..., column in the panel).
+    depth_rank: int
+    cache_line: int
+
+    @classmethod
+    def pack(
+        cls,
+        problem: Problem,
+        matrices: Sequence[Dim],
+        depth: Sequence[Dim],
+        columns: Dim,
+        width: int,
+        element: Callable[..., Expr],
+    ) -> "Panels":
+        """Pack `element(matrix indices, depth indices, column)`, with zeros after the last column."""
+        count = dims.ceil_div(columns, width)
+
+        def packed(*indices: Expr) -> Expr:
+            matrix, (panel, *k, within) = indices[: len(matrices)], indices[len(matrices) :]
+            column = panel * width + within
+            return guarded(below(column, columns, count * width), element(matrix, k, column), 0)
+
+        return cls(materialize(problem, [*matrices, count, *depth, width], packed), len(depth), problem.target.cache_line)
+
+    def streamed(self, panel: Sequence[Dim], k: Sequence[Dim], column: Dim, visit: Dim, visits: Dim) -> Expr:
+        """An element, on one of the `visits` that a panel gets in a row, each of which prefetches part of the next.
+
+        Otherwise the first tile of each panel waits for memory, and the memory idles during the others.
+        """
+        *depth, width = self.buffer.shape[-self.depth_rank - 1 :]
+        steps, share = dims.product(depth), dims.ceil_div(width, visits)
+        start = dims.ravel([*panel, *[0] * (self.depth_rank + 1)], self.buffer.shape) + steps * width
+        ahead = start + (visit * steps + dims.ravel(k, depth)) * share
+        per_line = self.cache_line // self.buffer.info.itemsize
+        lines = range(0, share if isinstance(share, int) else per_line, per_line)
+        places = [self.buffer.flat(dims.as_expr(ahead + line)) for line in lines]
+        return markers.prefetch(self.buffer(*panel, *k, column), *places)

@@ -1,0 +1,203 @@
+"""What an implementation is given, and how it answers with loop nests."""
+
+import abc
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+import tvm_ffi
+from tvm import ir, s_tir, te, tirx
+
+from tvm_ops.expr import dims, dtypes
+from tvm_ops.expr.dims import Dim, Shape
+from tvm_ops.expr.inline import Reader, Sources, element
+from tvm_ops.expr.tensor_info import TensorInfo
+from tvm_ops.expr.walk import Expr, Tensor, Var, find_all, identity, is_reduction, stages, variables
+from tvm_ops.schedules import markers
+from tvm_ops.targets import Cpu
+
+_ANY_LENGTH = 1 << 56
+
+
+class Operand:
+    """A tensor in memory. Kernels see a flat buffer, so a strided view costs no more than a dense tensor."""
+
+    def __init__(self, info: TensorInfo, is_constant: bool = False) -> None:
+        self.info, self.is_constant = info.replace(start=0), is_constant
+        self.flat: Tensor = te.placeholder([dims.as_expr(_ANY_LENGTH)], dtypes.storage(info.dtype), "buffer")
+
+    @property
+    def shape(self) -> Shape:
+        return self.info.shape
+
+    def stored(self, *indices: Dim) -> Expr:
+        steps = [0 if dims.is_constant(size, 1) else step for size, step in zip(self.shape, self.info.steps)]
+        return self.flat(dims.as_expr(dims.dot(indices, steps)))
+
+    def __call__(self, *indices: Dim) -> Expr:
+        return dtypes.decode(self.stored(*indices), self.info.dtype)
+
+    def store(self, indices: Sequence[Dim], value: Expr, conditions: Iterable[Any] = ()) -> Expr:
+        return markers.store(self.stored(*indices), value, conditions)
+
+
+@dataclass(frozen=True)
+class Result:
+    """A tensor expression, how to read the tensors that it starts from, and where its elements go."""
+
+    tensor: Tensor
+    sources: Sources
+    destination: Operand
+
+    def store(self, indices: Sequence[Dim], given: Sources, conditions: Iterable[Any] = ()) -> Expr:
+        """Finish one element from the stages that are `given`, and store it."""
+        return self.destination.store(indices, element(self.tensor, indices, {**self.sources, **given}), conditions)
+
+    @property
+    def stages(self) -> list[Tensor]:
+        return stages([self.tensor], self.sources)
+
+
+@dataclass(eq=False)
+class Nest:
+    """One parallel loop nest, which becomes one kernel."""
+
+    function: tirx.PrimFunc  # Its parameters are the buffers of `operands`, and then perhaps that of its last stage.
+    operands: list[Operand]
+    written: list[Operand]
+    symbols: list[Var]
+    schedule: Callable[[s_tir.Schedule], None] | None
+    description: str  # Says all that the schedule depends on but for the tensors and the target.
+    retry: list["Nest"] = field(default_factory=list)  # Runs if one of this nest's checks fails.
+
+
+@dataclass
+class Problem:
+    """An operator with the elementwise operators that are fused after it."""
+
+    target: Cpu
+    operator: str
+    inputs: list[Any]  # The operator's arguments, with an `Operand` for each tensor.
+    attributes: Mapping[str, Any]
+    results: list[Result]
+    buffers: list[Operand]  # All that the operator and the fused ones read, and then where the results go.
+    symbols: set[Var]
+    nests: list[Nest] = field(default_factory=list)
+    temporaries: list[Operand] = field(default_factory=list)
+
+    @property
+    def result(self) -> Result:
+        return self.results[0]
+
+    @property
+    def operands(self) -> list[Operand]:
+        return [each for each in self.inputs if isinstance(each, Operand)]
+
+    def stage(self, name: str) -> Tensor:
+        return next(stage for stage in self.result.stages if stage.op.name == name)
+
+    def finisher(self) -> Callable[..., Expr]:
+        """A function that takes an element of the operator's last reduction through what follows, and stores it.
+
+        Its arguments are the element's indices, its value, and the conditions for it to exist.
+        """
+        core = identity([stage for stage in self.result.stages if is_reduction(stage)][-1])
+        return lambda indices, value, conditions=(): self.result.store(indices, {core: always(value)}, conditions)
+
+    def temporary(self, shape: Sequence[Dim], dtype: str) -> Operand:
+        """A buffer between two nests. If it is computed from constants alone, that is done when compiling."""
+        self.temporaries.append(Operand(TensorInfo(tuple(shape), dtype)))
+        return self.temporaries[-1]
+
+    def add(self, tiles: Tensor, schedule: Callable[[s_tir.Schedule], None], description: object) -> None:
+        """Add a nest whose last stage is `tiles`, which stores through `Operand.store`."""
+        known = {identity(operand.flat): operand for operand in (*self.buffers, *self.temporaries)}
+        operands = [known[identity(stage)] for stage in stages([tiles]) if identity(stage) in known]
+        function = _with_closed_regions(te.create_prim_func([*(operand.flat for operand in operands), tiles]))
+        written = known[identity(tiles.op.body[0].args[0].args[0])]
+        self.nests.append(Nest(function, operands, [written], self._symbols_in(function), schedule, str(description)))
+
+    def add_statements(self, op: te.ExternOp, inputs: list[Operand], outputs: list[Operand]) -> None:
+        """Add a sequential stage, whose own statements are its kernel. Its operands must be dense."""
+        function = tirx.PrimFunc([*op.input_placeholders, *op.output_placeholders], op.body)
+        self.nests.append(Nest(function, [*inputs, *outputs], outputs, self._symbols_in(function), None, "sequential"))
+
+    def _symbols_in(self, function: tirx.PrimFunc) -> list[Var]:
+        used = variables([function.body, *(buffer.shape for buffer in function.params)])
+        return [symbol for symbol in used if symbol in self.symbols]
+
+    @contextmanager
+    def retrying(self) -> Iterator[None]:
+        """The nests that are added inside run only if a check of the previous nest fails."""
+        nests, self.nests = self.nests, self.nests[-1].retry
+        yield
+        self.nests = nests
+
+
+def _with_closed_regions(function: tirx.PrimFunc) -> tirx.PrimFunc:
+    """Where an index is a let-bound name, as a gather's is, TVM lets the name escape into the block's read region."""
+    names = {binding.var for binding in find_all(function.body, tirx.Let)}
+
+    def close(read: ir.TensorRegion) -> ir.TensorRegion:
+        if names.isdisjoint(variables(read.region)):
+            return read
+        return tirx.BufferRegion(read.source, [ir.Range(extent) for extent in read.source.shape])
+
+    return tvm_ffi.structural_map(function, (ir.TensorRegion, close))
+
+
+def always(value: Expr) -> Reader:
+    return lambda *_: value
+
+
+class Implementation(abc.ABC):
+    """A way to run an operator. A subclass is a frozen dataclass, whose fields are the knobs that can be tuned."""
+
+    name: ClassVar[str]
+
+    @classmethod
+    @abc.abstractmethod
+    def validate(cls, problem: Problem) -> str | None:
+        """Why this does not apply, or None if it does. Builds nothing."""
+
+    @classmethod
+    def candidates(cls, problem: Problem) -> Iterable[Self]:
+        """Each setting of the knobs that is worth considering."""
+        return [cls()]
+
+    def cost(self, problem: Problem) -> float:
+        """Modelled cycles on one core. Implementations that cost the same rank as the strategy table lists them."""
+        return math.inf
+
+    @abc.abstractmethod
+    def emit(self, problem: Problem) -> None:
+        """Add the nests that compute the results."""
+
+
+class TiledImplementation(Implementation):
+    """An implementation with one main nest."""
+
+    @abc.abstractmethod
+    def compute(self, problem: Problem) -> Tensor:
+        """The main nest's last stage. Nests that prepare its operands may be added to the problem on the way."""
+
+    @abc.abstractmethod
+    def schedule(self, sch: s_tir.Schedule) -> None: ...
+
+    def emit(self, problem: Problem) -> None:
+        problem.add(self.compute(problem), self.schedule, self)
+
+
+def decline_unless_float32(problem: Problem) -> str | None:
+    """The common reasons for a float kernel to decline."""
+    if any(dtypes.arithmetic(operand.info.dtype) != "float32" for operand in problem.operands[:2]):
+        return "it computes in float32 only"
+    return decline_unless_plain(problem)
+
+
+def decline_unless_plain(problem: Problem) -> str | None:
+    if any(dims.is_constant(operand.info.size, 0) for operand in problem.operands):
+        return "an input is empty"
+    return "it has one output only" if len(problem.results) > 1 else None

@@ -1,0 +1,45 @@
+"""The CPUs that tvm-ops compiles for."""
+
+from dataclasses import dataclass
+
+KIB = 1024
+
+
+@dataclass(frozen=True)
+class Cpu:
+    """The facts that size a schedule. Cache sizes are those of a typical core of the class."""
+
+    name: str
+    architecture: str  # As `uname -m` prints it.
+    llvm_cpu: str
+    features: tuple[str, ...]  # As /proc/cpuinfo spells them. An artifact checks for them before it runs.
+    vector_bytes: int
+    registers: int
+    l1_bytes: int
+    l2_bytes: int
+    llvm_features: tuple[str, ...] = ()
+    cache_line: int = 64
+
+    @property
+    def lanes(self) -> int:
+        """The 32-bit elements in a vector."""
+        return self.vector_bytes // 4
+
+    @property
+    def triple(self) -> str:
+        return f"{self.architecture}-linux-gnu"
+
+
+_X86_64_V3 = ("sse4_2", "popcnt", "avx", "avx2", "fma", "f16c", "bmi1", "bmi2", "abm", "movbe")
+_X86_64_V4 = (*_X86_64_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+
+# Within an architecture, the best target comes first.
+CPUS = {
+    cpu.name: cpu
+    for cpu in (
+        Cpu("x86-avx512", "x86_64", "x86-64-v4", _X86_64_V4, 64, 32, 32 * KIB, 1024 * KIB),
+        Cpu("x86-avx2", "x86_64", "x86-64-v3", _X86_64_V3, 32, 16, 32 * KIB, 512 * KIB),
+        Cpu("x86-sse2", "x86_64", "x86-64", (), 16, 16, 32 * KIB, 256 * KIB),
+        Cpu("arm-neon", "aarch64", "generic", (), 16, 32, 32 * KIB, 512 * KIB, ("+neon",)),
+    )
+}

@@ -1,0 +1,1 @@
+"""Measured records that ship with the package."""

@@ -1,0 +1,1 @@
+"""Lowering a scheduled nest to a CPU kernel."""

@@ -1,0 +1,107 @@
+"""From scheduled TensorIR to an LLVM module with the plain signature of `kernels.Kernel`.
+
+TVM's own pipeline ends in packed functions that need its runtime, and simplifies after float arithmetic is exposed.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import ir, s_tir, tirx
+
+from tvm_ops.codegen.cpu import markers, ragged, tasks
+from tvm_ops.expr import dims, intrinsics
+from tvm_ops.expr.dims import Dim
+from tvm_ops.expr.walk import Expr, Var
+from tvm_ops.schedules.cpu import math
+from tvm_ops.targets import Cpu
+
+_C_CALLING_CONVENTION = 1
+
+
+@dataclass(frozen=True)
+class Lowered:
+    module: tvm.IRModule
+    complaints: list[str]
+    tasks: Dim
+    work: Dim
+    scratch_bytes: Dim
+
+
+def llvm_target(cpu: Cpu) -> tvm.target.Target:
+    return tvm.target.Target({"kind": "llvm", "mtriple": cpu.triple, "mcpu": cpu.llvm_cpu, "mattr": cpu.llvm_features})
+
+
+def lower(scheduled: tirx.PrimFunc, operands: int, symbols: list[Var], name: str, cpu: Cpu) -> Lowered:
+    """The first `operands` parameters of `scheduled` are the kernel's buffers."""
+    function = _run(
+        scheduled,
+        s_tir.transform.LowerInitBlock(),
+        s_tir.transform.PlanAndUpdateBufferAllocationLocation(),
+        s_tir.transform.ConvertBlocksToOpaque(),
+        s_tir.transform.CompactBufferAllocation(),
+        s_tir.transform.LowerMatchBuffer(),
+        s_tir.transform.LowerOpaqueBlock(),
+    )
+    arguments, scratch, status = _pointer("arguments", "int64"), _pointer("scratch", "uint8"), _pointer("status", "uint8")
+    first, end = tirx.Var("first_task", "int64"), tirx.Var("end_task", "int64")
+
+    function = function.with_body(markers.lower_stores(function.body))
+    function = _run(function, tirx.transform.FlattenBuffer(), tirx.transform.StmtSimplify())
+    work = tasks.work(function.body, set(symbols))
+    body, scratch_bytes = tasks.move_to_scratch(function.body, scratch)
+    body, count = tasks.run_range(body, first, end)
+    body = ragged.split_vectors(markers.lower_prefetches(body))
+    body, complaints = markers.lower_checks(body, status)
+    body = intrinsics.unshield(tvm_ffi.structural_map(body, (ir.Call, _expand_math)))
+    body = tvm_ffi.structural_map(body, (tirx.Let, _hide_value))
+
+    unpacking = _unpack(arguments, list(function.params)[:operands], symbols)
+    attributes = {"global_symbol": name, "calling_conv": _C_CALLING_CONVENTION, "tirx.noalias": True}
+    function = tirx.PrimFunc([arguments, first, end, scratch, status], tirx.stmt_seq(*unpacking, body))
+    function = _run(
+        function.with_attrs({**attributes, "target": llvm_target(cpu)}),
+        tirx.transform.ConvertSSA(),
+        tirx.transform.VectorizeLoop(),
+        tirx.transform.UnrollLoop(),
+        tirx.transform.ConvertSSA(),
+    )
+    return Lowered(tvm.IRModule({name: function}), complaints, count, work, scratch_bytes)
+
+
+def generate(module: tvm.IRModule, cpu: Cpu) -> tvm.runtime.Module:
+    with llvm_target(cpu) as target:
+        return tvm.get_global_func("target.build.llvm")(tirx.transform.LowerIntrin()(module), target)
+
+
+def _run(function: tirx.PrimFunc, *passes: Any) -> tirx.PrimFunc:
+    return tvm.transform.Sequential(passes)(tvm.IRModule({"main": function}))["main"]
+
+
+def _pointer(name: str, dtype: str) -> Var:
+    return tirx.Var(name, ir.PointerType(ir.PrimType(dtype)))
+
+
+def _unpack(arguments: Var, buffers: list[Var], symbols: list[Var]) -> list[tirx.Stmt]:
+    """LLVM still knows that the buffers don't overlap: TVM gives each one an alias class of its own."""
+    words = tirx.decl_buffer([len(buffers) + len(symbols)], "int64", "words", layout=None)
+    statements = [tirx.DeclBuffer(words, data=arguments)]
+    statements += [tirx.Bind(symbol, words[dims.as_expr(index)]) for index, symbol in enumerate(symbols, len(buffers))]
+    for index, buffer in enumerate(buffers):
+        address = ir.Call("tirx.reinterpret", [words[dims.as_expr(index)]], ret_ty=ir.PointerType(buffer.ty.dtype))
+        statements.append(tirx.DeclBuffer(buffer, data=address))
+    return statements
+
+
+def _expand_math(call: Expr) -> Expr:
+    """Also takes TVM's own math calls, which a user's operator may have: its expansions of them are inexact."""
+    if call.op.name == intrinsics.MATH:
+        return math.expand(call.args[0].value, *call.args[1:])
+    function = call.op.name.partition(".")[2]
+    return math.expand(function, *call.args) if function in math.TVM_FUNCTIONS else call
+
+
+def _hide_value(binding: Expr) -> Expr:
+    """Put a cast that costs nothing around a name's value. TVM's range analysis looks there, and fails on vectors."""
+    return tirx.Let(binding.var, ir.Call("tirx.reinterpret", [binding.value], ret_ty=binding.value.ty), binding.body)

@@ -1,0 +1,83 @@
+"""A kernel's share of the threading: it runs a range of tasks, in scratch memory that it is handed."""
+
+import tvm_ffi
+from tvm import ir, tirx
+
+from tvm_ops.expr import dims, dtypes, intrinsics
+from tvm_ops.expr.dims import Dim
+from tvm_ops.expr.walk import Var, find_all, variables
+
+# Register tiles stay below this. Threads may have small stacks, so anything larger goes to scratch.
+_LARGEST_ON_STACK = 4096
+_ALIGNMENT = 64
+_CYCLES_PER_FUNCTION = 10
+
+
+def move_to_scratch(body: tirx.Stmt, scratch: Var) -> tuple[tirx.Stmt, Dim]:
+    """Return the body, and the bytes of scratch that one thread needs."""
+    total: Dim = 0
+
+    def move(allocation: tirx.AllocBuffer) -> tirx.Stmt:
+        nonlocal total
+        buffer = allocation.buffer
+        size = dims.product([*buffer.shape, dtypes.itemsize(str(buffer.dtype))])
+        if isinstance(size, int) and size <= _LARGEST_ON_STACK:
+            return allocation
+        offset, total = total, dims.simplify(total + dims.ceil_div(size, _ALIGNMENT) * _ALIGNMENT)
+        return tirx.DeclBuffer(buffer, data=tirx.handle_add_byte_offset(scratch, dims.as_expr(offset)))
+
+    return tvm_ffi.structural_map(body, (tirx.AllocBuffer, move)), total
+
+
+def run_range(body: tirx.Stmt, first: Var, end: Var) -> tuple[tirx.Stmt, Dim]:
+    """Number the iterations of the outermost parallel loops, and run those from `first` to `end`.
+
+    Return the body and the number of tasks. A body with no such loops is one task.
+    """
+    *declarations, inner = body.seq if isinstance(body, tirx.SeqStmt) else [body]
+    loops = []
+    if all(isinstance(each, tirx.DeclBuffer | tirx.AllocBuffer) for each in declarations):
+        while isinstance(inner, tirx.For) and inner.kind == tirx.ForKind.PARALLEL:
+            loops.append(inner)
+            inner = inner.body
+    if not loops:
+        return _serial(body), 1
+    # The last loop stays a loop, so that the divisions are paid for once for each of its runs.
+    *outer, last = loops
+    run, length = tirx.Var("run", "int64"), last.extent
+    start, stop = tirx.max(first - run * length, dims.as_expr(0)), tirx.min(end - run * length, length)
+    indices = dims.unravel(run, [dims.simplify(loop.extent) for loop in outer])
+    within = _count(last.loop_var, start, stop, [_serial(inner)])
+    bindings = [tirx.Bind(loop.loop_var, index) for loop, index in zip(outer, indices)]
+    runs = _count(run, tirx.truncdiv(first, length), tirx.truncdiv(end - 1, length) + 1, [*bindings, within])
+    return tirx.stmt_seq(*declarations, runs), dims.product(loop.extent for loop in loops)
+
+
+def _count(index: Var, start: Dim, stop: Dim, statements: list[tirx.Stmt]) -> tirx.For:
+    return tirx.For(index, start, stop - start, tirx.ForKind.SERIAL, tirx.stmt_seq(*statements))
+
+
+def _serial(body: tirx.Stmt) -> tirx.Stmt:
+    def demote(loop: tirx.For) -> tirx.For:
+        is_parallel = loop.kind == tirx.ForKind.PARALLEL
+        return tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body) if is_parallel else loop
+
+    return tvm_ffi.structural_map(body, (tirx.For, demote))
+
+
+def work(statement: tirx.Stmt, symbols: set[Var]) -> Dim:
+    """Roughly the cycles that a statement takes, for deciding how many threads it is worth."""
+    match statement:
+        case tirx.For():
+            is_counted = statement.kind != tirx.ForKind.VECTORIZED and symbols.issuperset(variables(statement.extent))
+            return dims.product([statement.extent if is_counted else 1, work(statement.body, symbols)])
+        case tirx.SeqStmt():
+            return dims.simplify(sum(work(each, symbols) for each in statement.seq))
+        case tirx.IfThenElse():
+            return work(statement.then_case, symbols)
+        case tirx.While():
+            return work(statement.body, symbols)
+        case tirx.BufferStore():
+            functions = sum(call.op.name == intrinsics.MATH for call in find_all(statement.value, ir.Call))
+            return 1 + _CYCLES_PER_FUNCTION * functions
+    return 0

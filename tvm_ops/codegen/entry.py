@@ -1,0 +1,165 @@
+"""The entry point: the program as C, against runtime/c/model.h."""
+
+import functools
+import itertools
+from collections.abc import Mapping
+
+import numpy as np
+import tvm_ffi
+from tvm import ir
+
+from tvm_ops.codegen import program as steps
+from tvm_ops.codegen.c_source import Function, c_type, string
+from tvm_ops.codegen.program import Argument, Deliver, Launch, Place, Port, Program, Read, Reserve, Step, Weights
+from tvm_ops.expr import dims, dtypes
+from tvm_ops.expr.requirements import Requirement
+from tvm_ops.expr.walk import Var, variables
+from tvm_ops.targets import Cpu
+
+
+def entry_source(program: Program, weights: Mapping[Weights, int], target: Cpu) -> str:
+    """`weights` has each buffer's offset."""
+    return _Entry(program, weights).source(target)
+
+
+class _Entry:
+    def __init__(self, program: Program, weights: Mapping[Weights, int]) -> None:
+        self._program = program
+        self._symbols: dict[Var, int] = {}
+        self._launches = list(steps.launches(program.steps))
+        self._launch_numbers = {id(launch): number for number, launch in enumerate(self._launches)}
+        self._addresses: dict[steps.Buffer, str] = {buffer: f"weights + {offset}" for buffer, offset in weights.items()}
+        self._arenas = 0
+        self._first_dims = [0, *itertools.accumulate(port.info.rank for port in (*program.inputs, *program.outputs))]
+
+    def source(self, target: Cpu) -> str:
+        prepare, run = self._prepare(), self._run()
+        kernels = dict.fromkeys(launch.kernel.result().name for launch in self._launches)
+        ports = [*self._program.inputs, *self._program.outputs]
+        fields = {
+            "inputs": len(self._program.inputs),
+            "outputs": len(self._program.outputs),
+            "ports": "ports",
+            "dims": self._first_dims[-1],
+            "symbols": len(self._symbols),
+            "arenas": self._arenas,
+            "launches": len(self._launches),
+            "target": string(target.name),
+            "features": "features",
+            "prepare": "prepare",
+            "run": "run",
+        }
+        return "\n\n".join(
+            [
+                '#include "model.h"',
+                "\n".join(f"tvm_ops_kernel {name};" for name in kernels),
+                prepare,
+                run,
+                "static const tvm_ops_port ports[] = {\n" + "".join(map(_port, ports, self._first_dims)) + "};",
+                f"static const char *const features[] = {{{', '.join([*map(string, target.features), '0'])}}};",
+                "const tvm_ops_model tvm_ops_this_model = {\n" + "".join(f"  .{k} = {v},\n" for k, v in fields.items()) + "};",
+            ]
+        )
+
+    def _prepare(self) -> str:
+        """Bind the symbols to the inputs' dimensions, check these, and find the outputs'."""
+        code, inputs = Function(self._symbols), self._program.inputs
+        given = [(port, axis, size) for port in inputs for axis, size in enumerate(port.info.shape)]
+        sources: dict[Var, str] = {}
+        for index, (port, axis, size) in enumerate(given):
+            if isinstance(size, ir.Var) and size not in sources:
+                sources[size] = f", as axis {axis} of {port.name!r} has"
+                code.line(f"{code.symbol(size)} = dims[{index}];")
+                continue
+            wanted = code.value(size)
+            with code.block(f"if (dims[{index}] != {wanted})"):
+                texts = map(string, (f"the input {port.name!r}", sources.get(size, "")))
+                message = f"%s has the size %ld along axis {axis}, and must have %ld%s"
+                code.line('return tvm_ops_fail(context, "{}", {}, dims[{}], (int64_t){}, {});'.format(message, next(texts), index, wanted, next(texts)))
+        for requirement in self._program.requirements:
+            _check(code, requirement)
+        for output, port in enumerate(self._program.outputs):
+            self._set_shape(code, output, [-1] * port.info.rank if port.is_deferred else port.info.shape)
+        code.line("return 0;")
+        return code.text("static int prepare(tvm_ops_context *context, int64_t *dims, int64_t *symbols)")
+
+    def _set_shape(self, code: Function, output: int, shape: dims.Shape | list[int]) -> None:
+        for index, size in enumerate(shape, self._first_dims[len(self._program.inputs) + output]):
+            code.line(f"dims[{index}] = {code.value(size)};")
+
+    def _run(self) -> str:
+        code = Function(self._symbols)
+        longest = max((len(launch.places) + len(launch.symbols) for launch in self._launches), default=1)
+        code.line(f"int64_t a[{longest}], status;")
+        for step in self._program.steps:
+            self._step(code, step)
+        code.line("return 0;")
+        parameters = "tvm_ops_context *context, int64_t *dims, int64_t *symbols, char **tensors, const char *weights"
+        return code.text(f"static int run({parameters})")
+
+    def _step(self, code: Function, step: Step) -> None:
+        match step:
+            case Launch():
+                self._launch(code, step)
+            case Requirement():
+                _check(code, step)
+            case Reserve():
+                self._reserve(code, step)
+            case Read():
+                self._read(code, step)
+            case Deliver():
+                self._set_shape(code, step.output, step.place.info.shape)
+                code.line(f"tvm_ops_deliver(context, {step.output}, {self._address(code, step.place)});")
+
+    def _address(self, code: Function, place: Place) -> str:
+        buffer, offset = place.buffer, place.info.offset
+        base = f"tensors[{buffer.index}]" if isinstance(buffer, Argument) else self._addresses[buffer]
+        return base if dims.is_constant(offset, 0) else f"{base} + {code.value(offset)}"
+
+    def _launch(self, code: Function, launch: Launch) -> None:
+        kernel = launch.kernel.result()
+        words = [*(f"(int64_t)({self._address(code, place)})" for place in launch.places), *map(code.symbol, launch.symbols)]
+        needs = ", ".join(map(code.value, kernel.needs(list(launch.symbols))))
+        code.line(" ".join(f"a[{index}] = {word};" for index, word in enumerate(words)))
+        with code.block(f"if ((status = tvm_ops_launch(context, {self._launch_numbers[id(launch)]}, {kernel.name}, a, {needs})))"):
+            for status, complaint in enumerate(() if launch.retry else kernel.complaints, 1):
+                code.line(f'if (status == {status}) return tvm_ops_fail(context, "%s", {string(f"{launch.label}: {complaint}")});')
+            code.line("if (status < 0) return -1;")
+            for other in launch.retry:
+                self._launch(code, other)
+
+    def _reserve(self, code: Function, step: Reserve) -> None:
+        offsets = ["0"]
+        for slot in step.slots:
+            sizes = [buffer.nbytes for buffer in slot]
+            known = max((size for size in sizes if isinstance(size, int)), default=0)
+            open_sizes = dict.fromkeys(code.value(size) for size in sizes if not isinstance(size, int))
+            largest = functools.reduce(lambda a, b: code.variable("int64_t", f"{a} > {b} ? {a} : {b}"), open_sizes, str(known))
+            offsets.append(code.variable("int64_t", f"next_slot({offsets[-1]}, {largest})"))
+        base = code.variable("char *", f"tvm_ops_reserve(context, {self._arenas}, {offsets[-1]})")
+        code.line(f"if (!{base}) return -1;")
+        self._addresses |= {buffer: f"{base} + {offset}" for slot, offset in zip(step.slots, offsets) for buffer in slot}
+        self._arenas += 1
+
+    def _read(self, code: Function, step: Read) -> None:
+        info = step.place.info
+        elements = f"((const {c_type(info.dtype)} *)({self._address(code, step.place)}))"
+        for symbol, index in zip(step.symbols, np.ndindex(*info.shape)):
+            element = f"{elements}[{code.value(dims.simplify(dims.dot(index, info.steps)))}]"
+            code.line(f"{code.symbol(symbol)} = {f'bits_of_float({element})' if dtypes.is_float(info.dtype) else element};")
+
+
+def _check(code: Function, requirement: Requirement) -> None:
+    if dims.decide(requirement.condition):
+        return
+    symbols = variables(requirement.condition)
+    shown = "".join(f", {string(symbol.name)}, {code.symbol(symbol)}" for symbol in symbols)
+    where = ", where " * bool(symbols) + " and ".join(["%s is %ld"] * len(symbols))
+    with code.block(f"if (!{code.value(requirement.condition)})"):
+        code.line(f'return tvm_ops_fail(context, "%s{where}", {string(requirement.complaint)}{shown});')
+
+
+def _port(port: Port, first_dim: int) -> str:
+    dtype = tvm_ffi.dtype(port.info.dtype)
+    fields = (string(port.name), string(port.info.dtype), int(dtype.type_code), port.info.itemsize, port.info.rank, first_dim)
+    return f"  {{{', '.join(map(str, fields))}, {int(port.is_deferred)}}},\n"

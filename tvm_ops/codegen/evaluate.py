@@ -1,0 +1,88 @@
+"""Computing constants while compiling, with the same kernels that would compute them at run time."""
+
+import ctypes
+from collections.abc import Mapping
+from concurrent.futures import Future
+
+import numpy as np
+import onnx_ir as ir
+
+from tvm_ops import targets
+from tvm_ops.codegen import routine, toolchain, views
+from tvm_ops.codegen.kernels import Kernel, KernelBuilder
+from tvm_ops.codegen.program import Place, Weights
+from tvm_ops.codegen.routine import Routine
+from tvm_ops.errors import Error
+from tvm_ops.expr.tensor_info import TensorInfo
+from tvm_ops.graph import values
+from tvm_ops.graph.calls import Call
+from tvm_ops.graph.fuse import Group
+from tvm_ops.graph.values import Array
+from tvm_ops.runtime.library import Library
+from tvm_ops.schedules.problem import Nest, Operand
+
+
+class Evaluator:
+    """Its kernels are built for this machine, whatever the model's target."""
+
+    def __init__(self, builder: KernelBuilder) -> None:
+        self._builder = builder
+        self._routines: dict[object, Routine] = {}
+        self._libraries: dict[str, Library] = {}
+
+    def fold(self, call: Call, output: ir.Value) -> Array:
+        """One output of a call on constants."""
+        info, group = values.info(output), Group((call,), (output,))
+        if not info.size:
+            return _empty(info)
+        arrays = [_dense(values.constant(value)) for value in group.inputs]
+        if views.is_view(call) and (view := views.view(call, output, values.info(call.tensors[0]))):
+            strides = [step * info.itemsize for step in view.steps]
+            return np.lib.stride_tricks.as_strided(arrays[0].ravel()[view.start :], info.shape, strides, writeable=False)
+        layouts = [values.info(value) for value in (*group.inputs, output)]
+        key = routine.signature(group, layouts)
+        if key not in self._routines:
+            self._routines[key] = routine.define(group, layouts, targets.host())
+        memory = dict(zip(self._routines[key].parameters, [*arrays, result := _empty(info)]))
+        self._run_all(self._routines[key].nests, memory, call.label)
+        return result
+
+    def prepare(self, nest: Nest) -> Future[Kernel]:
+        """Start building a kernel that will be needed later."""
+        return self._builder.start(nest, targets.host())
+
+    def precompute(self, nest: Nest, sources: Mapping[Operand, Place], label: str) -> Array:
+        memory = {}
+        for operand, place in sources.items():
+            assert isinstance(place.buffer, Weights)
+            memory[operand] = _dense(place.buffer.elements()).ravel()[place.info.start :]
+        self._run_all([nest], memory, label)
+        return memory[nest.written[0]]
+
+    def _run_all(self, nests: list[Nest], memory: dict[Operand, Array], label: str) -> None:
+        for nest, started in [(nest, self.prepare(nest)) for nest in nests]:
+            memory |= {operand: _empty(operand.info) for operand in nest.written if operand not in memory}
+            kernel = started.result()
+            if status := self._run(kernel, [memory[operand] for operand in nest.operands]):
+                if not nest.retry:
+                    raise Error(f"{label}: {kernel.complaints[status - 1]}")
+                self._run_all(nest.retry, memory, label)
+
+    def _run(self, kernel: Kernel, arrays: list[Array]) -> int:
+        if kernel.name not in self._libraries:
+            self._libraries[kernel.name] = Library(toolchain.link_bare(kernel.object_file))
+        word, address = ctypes.c_int64, ctypes.c_void_p
+        function = self._libraries[kernel.name].function(kernel.name, None, address, word, word, address, address)
+        arguments = np.array([array.ctypes.data for array in arrays], np.int64)
+        scratch, status = np.empty(kernel.scratch_bytes, np.uint8), ctypes.c_uint8()
+        if kernel.tasks:
+            function(arguments.ctypes.data, 0, kernel.tasks, scratch.ctypes.data, ctypes.byref(status))
+        return status.value
+
+
+def _empty(info: TensorInfo) -> Array:
+    return np.zeros(info.shape, info.dtype)
+
+
+def _dense(array: Array) -> Array:
+    return np.require(array, requirements="CA")

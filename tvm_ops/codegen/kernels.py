@@ -1,0 +1,89 @@
+"""Building loop nests into object files: each distinct one once, in parallel, through the cache."""
+
+import functools
+import json
+import tempfile
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import tvm
+from tvm import s_tir, tirx
+
+from tvm_ops.codegen import cache
+from tvm_ops.codegen.cpu import lower
+from tvm_ops.codegen.dump import Dump
+from tvm_ops.expr import dims
+from tvm_ops.expr.dims import Dim
+from tvm_ops.expr.walk import Var
+from tvm_ops.schedules.problem import Nest
+from tvm_ops.targets import Cpu
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """`void name(const int64_t *arguments, int64_t first_task, int64_t end_task, void *scratch, uint8_t *status)`
+
+    The arguments are the operands' addresses and then the symbols' values. A check that fails sets the status to
+    1 + its complaint's index.
+    """
+
+    name: str
+    object_file: bytes
+    complaints: list[str]
+    symbols: list[Var]
+    tasks: Dim
+    work: Dim  # Roughly the cycles that all tasks take.
+    scratch_bytes: Dim  # For each thread.
+
+    def needs(self, sizes: list[Dim]) -> list[Dim]:
+        """The tasks, the work and the scratch bytes, for these values of the symbols."""
+        given = dict(zip(self.symbols, sizes, strict=True))
+        return [dims.replace(each, given) for each in (self.tasks, self.work, self.scratch_bytes)]
+
+
+class KernelBuilder:
+    """TVM releases the GIL while it works, so threads suffice and nothing is pickled."""
+
+    def __init__(self, pool: ThreadPoolExecutor, dump: Dump) -> None:
+        self._pool, self._dump = pool, dump
+        self._started: dict[str, Future[Kernel]] = {}
+        self._by_nest: dict[tuple[Nest, Cpu], Future[Kernel]] = {}
+
+    @property
+    def started(self) -> list[Future[Kernel]]:
+        return list(self._started.values())
+
+    def start(self, nest: Nest, target: Cpu) -> Future[Kernel]:
+        if (nest, target) not in self._by_nest:
+            key = cache.digest(tvm.ir.save_json(nest.function), nest.description, repr(target))
+            if key not in self._started:
+                self._started[key] = self._pool.submit(self._load, nest, target, f"kernel_{key[:16]}")
+            self._by_nest[nest, target] = self._started[key]
+        return self._by_nest[nest, target]
+
+    def _load(self, nest: Nest, target: Cpu, name: str) -> Kernel:
+        build = functools.partial(self._build, nest, target, name)
+        header, _, object_file = (build() if self._dump else cache.cached(name, build)).partition(b"\n")
+        complaints, expressions = json.loads(header)
+        symbols, *needs = tvm.ir.load_json(expressions)
+        return Kernel(name, object_file, complaints, list(symbols), *map(dims.simplify, needs))
+
+    def _build(self, nest: Nest, target: Cpu, name: str) -> bytes:
+        symbols, function = nest.symbols, nest.function
+        function = tirx.PrimFunc([*function.params, *symbols], function.body, attrs=function.attrs)
+        self._dump.write(f"kernels/{name}.1.computed.py", function.script)
+        if nest.schedule is not None:
+            schedule = s_tir.Schedule(function)
+            nest.schedule(schedule)
+            function = schedule.mod["main"]
+        self._dump.write(f"kernels/{name}.2.scheduled.py", function.script)
+        lowered = lower.lower(function, len(nest.operands), symbols, name, target)
+        self._dump.write(f"kernels/{name}.3.lowered.py", lowered.module.script)
+        module = lower.generate(lowered.module, target)
+        self._dump.write(f"kernels/{name}.4.s", lambda: module.inspect_source("asm"))
+        with tempfile.TemporaryDirectory() as folder:
+            module.write_to_file(str(path := Path(folder, "kernel.o")))
+            needs = map(dims.as_expr, (lowered.tasks, lowered.work, lowered.scratch_bytes))
+            header = json.dumps([lowered.complaints, tvm.ir.save_json([symbols, *needs])])
+            return header.encode() + b"\n" + path.read_bytes()

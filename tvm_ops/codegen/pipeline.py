@@ -1,0 +1,92 @@
+"""The way of a model, from an ONNX file to a library."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+from tqdm import tqdm
+
+from tvm_ops import targets
+from tvm_ops.codegen import toolchain, writer
+from tvm_ops.codegen.dump import Dump
+from tvm_ops.codegen.evaluate import Evaluator
+from tvm_ops.codegen.kernels import KernelBuilder
+from tvm_ops.codegen.planner import Planner
+from tvm_ops.errors import Error, require_linux
+from tvm_ops.files import StrPath, replacing
+from tvm_ops.graph import load, optimize, support, text
+from tvm_ops.graph.load import ModelSource
+
+# A build that is over sooner shows no progress bar.
+_PATIENCE_SECONDS = 1.0
+
+
+def compile(
+    model: ModelSource,
+    output: StrPath,
+    target: str | targets.Cpu = "host",
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    *,
+    dims: Mapping[str, int] | None = None,
+    dump_ir: StrPath | None = None,
+    progress: bool = False,
+) -> Path:
+    """Compile an ONNX model to one shared library, and return its path.
+
+    Args:
+        model: A path, the bytes of a file, or an `onnx.ModelProto`.
+        output: The library's path. A file that is there is replaced only once the new one is whole.
+        target: The name of a target, or `host` for the best one that this machine runs.
+        shapes: The shapes of inputs, by name.
+        dims: The sizes of open dimensions, by name. Those that neither argument fixes stay open.
+        dump_ir: A folder for each level of the IR, as text.
+        progress: Whether to show a progress bar on standard error.
+    """
+    require_linux()
+    cpu, dump = targets.find(target), Dump(None if dump_ir is None else Path(dump_ir))
+    loaded = load.load(model)
+    if isinstance(model, str | os.PathLike) and Path(output).exists() and Path(output).samefile(model):
+        raise Error(f"the output {output} is the model itself; choose another path")
+    support.require_supported(loaded)
+    load.bind_inputs(loaded.graph, shapes or {}, dims or {})
+    output_names = [value.name or "" for value in loaded.graph.outputs]
+    with replacing(output) as draft, _workers() as pool:
+        linker = pool.submit(toolchain.warm_up, cpu)
+        builder = KernelBuilder(pool, dump)
+        evaluator = Evaluator(builder)
+        for number, name in enumerate(optimize.passes(loaded.graph, evaluator.fold)):
+            dump.write(f"graph.{number}.{name}.txt", lambda: text.graph_text(loaded.graph))
+        dump.write("groups.txt", lambda: text.groups_text(loaded.graph))
+        program = Planner(cpu, builder, evaluator).program(loaded.graph, output_names)
+        jobs = [linker, *builder.started]
+        bar = tqdm(as_completed(jobs), "compiling", len(jobs), False, unit="kernel", delay=_PATIENCE_SECONDS, disable=not progress)
+        for job in bar:
+            job.result()
+        writer.write(draft, program, cpu, _metadata(loaded), dump)
+    return Path(output)
+
+
+@contextmanager
+def _workers() -> Iterator[ThreadPoolExecutor]:
+    """A pool that drops the jobs that have not started if the build fails or is interrupted."""
+    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)), "tvm-ops")
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _metadata(model: ir.Model) -> dict[str, Any]:
+    return {
+        "producer_name": model.producer_name or "",
+        "graph_name": model.graph.name or "",
+        "domain": model.domain or "",
+        "description": model.doc_string or "",
+        "graph_description": model.graph.doc_string or "",
+        "version": model.model_version or 0,
+        "properties": dict(model.metadata_props),
+    }

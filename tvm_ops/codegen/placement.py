@@ -1,0 +1,74 @@
+"""Having producers write where their results are wanted, so that nothing needs copying there afterwards."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import onnx_ir as ir
+
+from tvm_ops.codegen import views
+from tvm_ops.codegen.program import Place
+from tvm_ops.expr import dims
+from tvm_ops.graph import values
+from tvm_ops.graph.calls import Call
+from tvm_ops.graph.fuse import Group
+from tvm_ops.ops.registry import Pattern
+
+
+class Placement:
+    """Works backwards through groups between which no symbol is bound, so that any size in them is known to all."""
+
+    def __init__(self, groups: Sequence[Group], places: dict[ir.Value, Place]) -> None:
+        self._groups, self._places = groups, places
+        self._producers = {value: group for group in groups for value in group.outputs}
+
+    def run(self) -> None:
+        for group in reversed(self._groups):
+            call = group.calls[-1]
+            if is_lone_concat(group):
+                (output,) = call.outputs
+                for part, place in concat_parts(call, self._places.setdefault(output, Place.temporary(values.info(output)))):
+                    self.offer(part, place)
+            elif call.operator.full_name == "Transpose" and call.outputs[0] not in self._places:
+                # Dense in the order that its readers see, it can be reshaped for free.
+                if len(call.tensors[0].uses()) == 1:
+                    self.offer(call.outputs[0], Place.temporary(values.info(call.outputs[0])))
+
+    def offer(self, value: ir.Value, place: Place) -> bool:
+        """Put a value at `place` if the kernel that its elements come from can write them there."""
+        if value in self._places or value not in self._producers:
+            return False
+        call = self._producers[value].calls[-1]
+        if views.is_view(call):
+            source = _source_place(call, place)
+            if source is None or not self.offer(call.tensors[0], source):
+                return False
+        self._places[value] = place
+        return True
+
+
+def is_lone_concat(group: Group) -> bool:
+    return len(group.calls) == 1 and group.calls[0].operator.full_name == "Concat"
+
+
+def concat_parts(call: Call, whole: Place) -> Iterator[tuple[ir.Value, Place]]:
+    axis, steps = call.attributes["axis"], whole.info.steps
+    starts = itertools.accumulate((values.info(part).shape[axis] for part in call.tensors), initial=0)
+    for part, start in zip(call.tensors, starts):
+        yield part, whole.seen_as(whole.info.view(values.info(part).shape, steps, start * steps[axis]))
+
+
+def _source_place(call: Call, place: Place) -> Place | None:
+    """Where the input of a Reshape or a Transpose must lie for the output to lie at `place`."""
+    shape, source = values.info(call.tensors[0]).shape, None
+    if call.operator.pattern == Pattern.RESHAPE:
+        source = views.reshaped(place.info, shape)
+    elif call.operator.full_name == "Transpose":
+        order = list(call.attributes.get("perm") or reversed(range(len(shape))))
+        source = place.info.view(shape, [place.info.steps[order.index(axis)] for axis in range(len(shape))])
+    return place.seen_as(source) if source is not None and views.has_dense_rows(source) else None
+
+
+def is_same_place(a: Place, b: Place) -> bool:
+    steps = zip(a.info.shape, a.info.steps, b.info.steps)
+    is_same_walk = all(dims.is_constant(size, 1) or dims.same(x, y) for size, x, y in steps)
+    return a.buffer is b.buffer and dims.same(a.info.start, b.info.start) and is_same_walk

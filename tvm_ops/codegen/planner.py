@@ -1,0 +1,165 @@
+"""From fused groups to the steps of the entry point."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from tvm_ops import strategy
+from tvm_ops.codegen import arena, placement, routine, views
+from tvm_ops.codegen.evaluate import Evaluator
+from tvm_ops.codegen.kernels import KernelBuilder
+from tvm_ops.codegen.placement import Placement
+from tvm_ops.codegen.program import Argument, Deliver, Launch, Place, Port, Program, Read, Step, Weights
+from tvm_ops.codegen.routine import Routine
+from tvm_ops.expr import dims
+from tvm_ops.expr.requirements import Requirement
+from tvm_ops.expr.tensor_info import TensorInfo
+from tvm_ops.expr.walk import Var, variables
+from tvm_ops.graph import support, values
+from tvm_ops.graph.calls import Call
+from tvm_ops.graph.fuse import Group, copy_group, fuse
+from tvm_ops.graph.symbols import requirements_of
+from tvm_ops.ops.registry import Pattern
+from tvm_ops.schedules.problem import Nest, Operand
+from tvm_ops.targets import Cpu
+
+
+class Planner:
+    def __init__(self, target: Cpu, builder: KernelBuilder, evaluator: Evaluator) -> None:
+        self._target, self._builder, self._evaluator = target, builder, evaluator
+        self._places: dict[ir.Value, Place] = {}
+        self._routines: dict[object, Routine] = {}
+        self._precomputed: dict[object, Weights] = {}
+        self._bound: set[Var] = set()
+        self._unchecked: list[Requirement] = []
+        self._steps: list[Step] = []
+
+    def program(self, graph: ir.Graph, output_names: Sequence[str]) -> Program:
+        inputs = [Port(value.name or "", values.info(value)) for value in graph.inputs]
+        for index, (value, port) in enumerate(zip(graph.inputs, inputs)):
+            self._places[value] = Place(Argument(index), port.info)
+        self._unchecked = requirements_of(graph)
+        requirements = self._bind([symbol for port in inputs for symbol in port.info.symbols])
+        outputs = [
+            Port(name, values.info(value), not self._bound.issuperset(values.info(value).symbols))
+            for name, value in zip(output_names, graph.outputs)
+        ]
+        wanted = [
+            Place.temporary(port.info) if port.is_deferred else Place(Argument(len(inputs) + index), port.info)
+            for index, port in enumerate(outputs)
+        ]
+        self._plan_graph(graph, wanted)
+        self._steps += [Deliver(index, wanted[index]) for index, port in enumerate(outputs) if port.is_deferred]
+        return Program(inputs, outputs, requirements, arena.plan(self._steps))
+
+    def _plan_graph(self, graph: ir.Graph, wanted: Sequence[Place]) -> None:
+        """Add the steps that leave the graph's outputs at the `wanted` places."""
+        for are_groups, run in itertools.groupby(fuse(graph), lambda item: isinstance(item, Group)):
+            items = list(run)
+            if are_groups:
+                self._plan_groups([item for item in items if isinstance(item, Group)], graph.outputs, wanted)
+            for node in (item for item in items if isinstance(item, ir.Node)):
+                self._read(node)
+        for value, place in zip(graph.outputs, wanted):
+            self._copy(value, place, f"the output {value.name!r}")
+
+    def _plan_groups(self, groups: list[Group], outputs: Sequence[ir.Value], wanted: Sequence[Place]) -> None:
+        placing = Placement(groups, self._places)
+        for value, place in zip(outputs, wanted):
+            if self._bound.issuperset(place.info.symbols):
+                placing.offer(value, place)
+        placing.run()
+        for group in groups:
+            call = group.calls[-1]
+            if placement.is_lone_concat(group):
+                for part, place in placement.concat_parts(call, self._places[call.outputs[0]]):
+                    self._copy(part, place, call.label)
+            elif views.is_view(call):
+                self._view(call, group.outputs)
+            else:
+                self._compute(group)
+
+    def _bind(self, symbols: Sequence[Var]) -> list[Requirement]:
+        """Return the requirements that can be checked now that these symbols have values."""
+        self._bound.update(symbols)
+        ready = [each for each in self._unchecked if self._bound.issuperset(variables(each.condition))]
+        self._unchecked = [each for each in self._unchecked if not self._bound.issuperset(variables(each.condition))]
+        return ready
+
+    def _read(self, node: ir.Node) -> None:
+        symbols = node.outputs[0].meta["symbols"]
+        self._steps += [Read(self._place_of(values.operands(node)[0]), symbols), *self._bind(symbols)]
+
+    def _place_of(self, value: ir.Value) -> Place:
+        """Where a value is. One that has no place yet is a constant, or is about to be computed."""
+        if value not in self._places:
+            info = values.info(value)
+            if values.is_constant(value):
+                self._places[value] = Place(Weights(info.nbytes, functools.partial(values.constant, value)), info)
+            else:
+                self._places[value] = Place.temporary(info)
+        return self._places[value]
+
+    def _view(self, call: Call, outputs: Sequence[ir.Value]) -> None:
+        source = self._place_of(call.tensors[0])
+        for output in outputs:
+            if output in self._places:  # Its source has been put where that makes it so.
+                continue
+            info = views.view(call, output, source.info)
+            if info is not None and (views.has_dense_rows(info) or self._may_be_strided(output)):
+                self._places[output] = source.seen_as(info)
+            else:
+                self._compute(Group((call,), (output,)))
+
+    def _may_be_strided(self, value: ir.Value) -> bool:
+        def tolerates(user: ir.Node, position: int) -> bool:
+            operator = support.operator_of(user)
+            if operator is not None and operator.pattern in (Pattern.RESHAPE, Pattern.VIEW):
+                return all(map(self._may_be_strided, user.outputs))
+            return operator is None or strategy.reads_any_layout(operator.full_name, position, values.info(value), self._target)
+
+        return not value.is_graph_output() and all(tolerates(*use) for use in value.uses())
+
+    def _copy(self, value: ir.Value, destination: Place, label: str) -> None:
+        if not placement.is_same_place(source := self._place_of(value), destination):
+            self._launch(copy_group(value, label), [source, destination])
+
+    def _compute(self, group: Group) -> None:
+        self._launch(group, [self._place_of(value) for value in (*group.inputs, *group.outputs)])
+
+    def _launch(self, group: Group, places: list[Place]) -> None:
+        if all(dims.is_constant(values.info(value).size, 0) for value in group.outputs):
+            return
+        layouts = [place.info for place in places]
+        key = routine.signature(group, layouts)
+        if key not in self._routines:
+            self._routines[key] = routine.define(group, layouts, self._target)
+        defined = self._routines[key]
+        self._steps += self._launches(group, defined, defined.nests, dict(zip(defined.parameters, places)))
+
+    def _launches(self, group: Group, defined: Routine, nests: list[Nest], places: dict[Operand, Place]) -> list[Launch]:
+        launches = []
+        for nest in nests:
+            if not nest.symbols and self._precompute(group, nest, places):
+                continue
+            places |= {operand: Place.temporary(operand.info) for operand in nest.written if operand not in places}
+            kernel, bound = self._builder.start(nest, self._target), [places[operand] for operand in nest.operands]
+            retry = self._launches(group, defined, nest.retry, places)
+            launches.append(Launch(kernel, bound, nest.symbols, group.label, nest.description, defined.choice.reason, retry))
+        return launches
+
+    def _precompute(self, group: Group, nest: Nest, places: dict[Operand, Place]) -> bool:
+        """Turn a nest that fills a temporary from weights alone, as packing does, into weights."""
+        result, *others = nest.written
+        sources = {operand: places[operand] for operand in nest.operands if operand not in nest.written}
+        if others or result in places or not all(isinstance(place.buffer, Weights) for place in sources.values()):
+            return False
+        if not sources or group.calls[-1].operator.pattern == Pattern.RANDOM:
+            return False
+        key = (self._evaluator.prepare(nest), *((place.buffer, place.info.start) for place in sources.values()))
+        elements = functools.partial(self._evaluator.precompute, nest, sources, group.label)
+        info: TensorInfo = result.info
+        places[result] = Place(self._precomputed.setdefault(key, Weights(info.nbytes, elements)), info)
+        return True

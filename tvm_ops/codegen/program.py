@@ -1,0 +1,118 @@
+"""What the entry point does: a list of steps on buffers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from tvm_ops.codegen.kernels import Kernel
+from tvm_ops.expr.dims import Dim
+from tvm_ops.expr.requirements import Requirement
+from tvm_ops.expr.tensor_info import TensorInfo
+from tvm_ops.expr.walk import Var
+from tvm_ops.graph.values import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Argument:
+    """The caller's memory: an input, or one of the outputs, which are numbered after the inputs."""
+
+    index: int
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """Part of the artifact. The elements are computed when it is written, one buffer at a time."""
+
+    nbytes: int
+    elements: Callable[[], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Temporary:
+    """Part of the context's arena."""
+
+    nbytes: Dim
+
+
+Buffer: TypeAlias = Argument | Weights | Temporary
+
+
+@dataclass(frozen=True)
+class Place:
+    buffer: Buffer
+    info: TensorInfo
+
+    @staticmethod
+    def temporary(info: TensorInfo) -> "Place":
+        return Place(Temporary(info.nbytes), TensorInfo(info.shape, info.dtype))
+
+    def seen_as(self, info: TensorInfo) -> "Place":
+        return Place(self.buffer, info)
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Future[Kernel]
+    places: list[Place]
+    symbols: list[Var]
+    label: str  # The node that messages name.
+    implementation: str
+    reason: str
+    retry: list["Launch"] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Read:
+    """Give symbols the values of a tensor's elements."""
+
+    place: Place
+    symbols: list[Var]
+
+
+@dataclass(frozen=True)
+class Reserve:
+    """Find room for the temporaries that are first used before the next `Read`, whose sizes are known by now."""
+
+    slots: list[list[Temporary]]  # Those in one slot are never alive together.
+
+
+@dataclass(frozen=True)
+class Deliver:
+    """Report an output whose shape depends on data. It stays in the context for the caller to copy."""
+
+    output: int
+    place: Place
+
+
+Step: TypeAlias = Launch | Read | Requirement | Reserve | Deliver
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output of the model."""
+
+    name: str
+    info: TensorInfo
+    is_deferred: bool = False  # An output whose shape is known only after the run.
+
+
+@dataclass(frozen=True)
+class Program:
+    inputs: list[Port]
+    outputs: list[Port]
+    requirements: list[Requirement]  # Of the inputs' shapes.
+    steps: list[Step]
+
+
+def launches(steps: Sequence[Step]) -> Iterator[Launch]:
+    for step in steps:
+        if isinstance(step, Launch):
+            yield step
+            yield from launches(step.retry)
+
+
+def buffers_of(step: Step) -> list[Buffer]:
+    if isinstance(step, Read | Deliver):
+        return [step.place.buffer]
+    return [place.buffer for launch in launches([step]) for place in launch.places]

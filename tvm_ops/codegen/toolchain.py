@@ -1,0 +1,89 @@
+"""Compiling C and linking, with the clang and lld that the ziglang package carries."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import tvm_ffi.libinfo
+import ziglang
+
+from tvm_ops.codegen import cache
+from tvm_ops.errors import Error, file_errors
+from tvm_ops.runtime import c
+from tvm_ops.targets import Cpu
+
+_ZIG = Path(ziglang.__file__).with_name("zig")
+_RUNTIME = Path(c.__file__).parent
+_OLDEST_GLIBC = "2.17"
+_C_FLAGS = ("-std=c11", "-fPIC", "-fvisibility=hidden", "-g0", "-ffp-contract=off", f"-I{_RUNTIME}")
+
+
+def runtime_object(target: Cpu) -> bytes:
+    """The artifact's runtime. It is built for the oldest CPU of its kind, since it is what checks for features."""
+
+    def build() -> bytes:
+        source = "".join(f'#include "{path.name}"\n' for path in sorted(_RUNTIME.glob("*.c")))
+        headers = (f"-I{tvm_ffi.libinfo.find_include_path()}", f"-I{tvm_ffi.libinfo.find_dlpack_include_path()}")
+        flags = ("-O2", "-D_GNU_SOURCE", *_C_FLAGS, *headers)
+        with _workshop({"runtime.c": source.encode()}) as folder:
+            return _zig(folder, "cc", *_for(target), *flags, "-c", "runtime.c")
+
+    return cache.cached(f"runtime for {target.triple}", build)
+
+
+def link_model(entry: str, objects: Sequence[bytes], target: Cpu) -> bytes:
+    files = {f"{index}.o": code for index, code in enumerate([runtime_object(target), *objects])}
+    with _workshop({**files, "entry.c": entry.encode()}) as folder:
+        # The entry only passes addresses along, and optimizing one long function takes more than linear time.
+        flags = ("-O0", "-ffreestanding", "-isystem", str(_ZIG.with_name("lib") / "include"), *_C_FLAGS)
+        (folder / "entry.o").write_bytes(_zig(folder, "clang", f"--target={target.triple}", *flags, "-c", "entry.c"))
+        script = f"-Wl,-T,{(folder / 'artifact.ld').name}"
+        (folder / "artifact.ld").write_bytes((_RUNTIME / "artifact.ld").read_bytes())
+        return _zig(folder, "cc", *_for(target), *_LINK_FLAGS, script, "entry.o", *files)
+
+
+# Without -Bsymbolic, a library would call another one's kernel of the same name, and keep that library loaded.
+_LINK_FLAGS = ("-shared", "-O2", "-s", "-Wl,-Bsymbolic", "-lm", "-lpthread")
+
+
+def warm_up(target: Cpu) -> None:
+    """The first link on a machine builds zig's own support libraries, which can overlap with other work."""
+    with _workshop({"runtime.o": runtime_object(target)}) as folder:
+        if not (cache.folder() / "zig" / target.triple).exists():
+            (folder / "empty.c").touch()
+            _zig(folder, "cc", *_for(target), *_LINK_FLAGS, "empty.c")
+            (cache.folder() / "zig" / target.triple).touch()
+
+
+def link_bare(object_file: bytes) -> bytes:
+    """One kernel as a library for this process, whose C library provides what it calls."""
+    with _workshop({"kernel.o": object_file}) as folder:
+        return _zig(folder, "ld.lld", "-shared", "-Bsymbolic", "kernel.o")
+
+
+def _for(target: Cpu) -> tuple[str, ...]:
+    return "-target", f"{target.triple}.{_OLDEST_GLIBC}", "-mcpu=baseline"
+
+
+@contextmanager
+def _workshop(files: dict[str, bytes]) -> Iterator[Path]:
+    with file_errors("build in", tempfile.gettempdir()), tempfile.TemporaryDirectory(prefix="tvm-ops-") as name:
+        for file, contents in files.items():
+            Path(name, file).write_bytes(contents)
+        yield Path(name)
+
+
+def _zig(folder: Path, *arguments: str) -> bytes:
+    """Run a tool, and return the file that it makes."""
+    # Zig's local cache would keep a copy of every product, so it ends with the folder.
+    caches = {"ZIG_GLOBAL_CACHE_DIR": str(cache.folder() / "zig"), "ZIG_LOCAL_CACHE_DIR": str(folder / "cache")}
+    command = [str(_ZIG), *arguments, "-o", "product"]
+    done = subprocess.run(command, cwd=folder, env=os.environ | caches, capture_output=True, text=True, errors="replace")
+    if "No space left" in done.stderr or "NoSpaceLeft" in done.stderr:
+        raise Error(f"cannot build: there is no space left in {folder.parent} or in {cache.folder()}")
+    if done.returncode:
+        raise RuntimeError(f"zig {arguments[0]} failed:\n{done.stderr}")
+    return (folder / "product").read_bytes()

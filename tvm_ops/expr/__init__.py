@@ -1,0 +1,1 @@
+"""The vocabulary that operators, schedules and passes share: dimensions, element types and expressions."""

@@ -1,0 +1,63 @@
+"""Element types, named as NumPy and ml_dtypes name them.
+
+A type that CPUs have no arithmetic for is stored as its bits and computed in a wider type. `decode` and `encode`
+stand around every operator, so operators and schedules only ever see the wide types.
+"""
+
+import ml_dtypes  # noqa: F401  Teaches NumPy the narrow types.
+import numpy as np
+import onnx
+from tvm import tirx
+
+from tvm_ops.expr import intrinsics
+from tvm_ops.expr.walk import Expr
+
+_NATIVE = ("float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+
+# Each type's (storage, arithmetic) types.
+_REPRESENTATIONS = {name: (name, name) for name in _NATIVE} | {
+    "bool": ("uint8", "bool"),
+    "float16": ("float16", "float32"),
+    "bfloat16": ("uint16", "float32"),
+}
+SUPPORTED = frozenset(_REPRESENTATIONS)
+
+
+def storage(dtype: str) -> str:
+    return _REPRESENTATIONS[dtype][0]
+
+
+def arithmetic(dtype: str) -> str:
+    return _REPRESENTATIONS[dtype][1]
+
+
+def itemsize(dtype: str) -> int:
+    return np.dtype(dtype).itemsize
+
+
+def onnx_code(dtype: str) -> int:
+    return int(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+
+def is_float(dtype: str) -> bool:
+    return "float" in dtype
+
+
+def decode(stored: Expr, dtype: str) -> Expr:
+    """From the storage type to the arithmetic type."""
+    if dtype == "bfloat16":
+        return tirx.reinterpret("float32", stored.astype("uint32") << 16)
+    return intrinsics.cast(stored, arithmetic(dtype))
+
+
+def encode(value: Expr, dtype: str) -> Expr:
+    """From the arithmetic type to the storage type, rounding to the nearest and ties to even."""
+    if dtype == "bfloat16":
+        return intrinsics.let(value, _round_to_bfloat16)
+    return intrinsics.cast(value, storage(dtype))
+
+
+def _round_to_bfloat16(value: Expr) -> Expr:
+    bits, one = tirx.reinterpret("uint32", value), tirx.const(1, "uint32")
+    rounded = (bits + tirx.const(0x7FFF, "uint32") + ((bits >> 16) & one)) >> 16
+    return tirx.Select(intrinsics.is_nan(value), tirx.const(0x7FC0, "uint32"), rounded).astype("uint16")

@@ -1,0 +1,95 @@
+"""Calls that TVM treats as opaque and that lowering turns into code.
+
+TVM's simplifier reasons about floats as if they were reals: it turns `x - x` into 0, which is wrong for NaN. So
+`shield` hides an operator's arithmetic from it, and `unshield` brings it back once the simplifier has run.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import tvm_ffi
+from tvm import ir, tirx
+
+from tvm_ops.expr.walk import Expr, dtype_of
+
+IF_THEN_ELSE = "prim.if_then_else"
+TENSOR_LOAD = "te.tensor_load"
+
+
+def declare(name: str) -> str:
+    """Register a pure call, and return its full name."""
+    full_name = f"tvm_ops.{name}"
+    ir.register_op_attr(full_name, "TCallEffectKind", tirx.CallEffectKind.Pure.value)
+    ir.register_op_attr(full_name, "TScriptPrinterName", f"ops_{name}")
+    return full_name
+
+
+CHECKED = declare("checked")
+MATH = declare("math")
+_OPAQUE = declare("opaque")
+_CAST = declare("cast")
+_ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Min, tirx.Max)
+_COMPARISONS = (tirx.EQ, tirx.NE, tirx.LT, tirx.LE, tirx.GT, tirx.GE)
+_SHIELDS = {kind: declare(kind.__name__.lower()) for kind in _ARITHMETIC + _COMPARISONS}
+_SHIELDED = {name: kind for kind, name in _SHIELDS.items()}
+
+
+def call(dtype: str, name: str, *args: Any) -> Expr:
+    return tirx.call_intrin(dtype, name, *args)
+
+
+def math(function: str, *args: Expr) -> Expr:
+    """The function of C's math.h with that name, or `sigmoid`. Each target chooses how to compute it."""
+    return call(dtype_of(args[0]), MATH, ir.StringImm(function), *args)
+
+
+def checked(condition: Any, value: Expr, complaint: str) -> Expr:
+    """`value`, evaluated only where `condition` holds. Elsewhere the call of the model fails with `complaint`."""
+    return call(dtype_of(value), CHECKED, tirx.convert(condition), value, ir.StringImm(complaint))
+
+
+def is_nan(value: Expr) -> Expr:
+    return call("bool", _SHIELDS[tirx.NE], value, value)
+
+
+def cast(value: Expr, dtype: str) -> Expr:
+    """A conversion as in C. TVM's own folds a constant without rounding it to the narrower type."""
+    source = dtype_of(value)
+    if source == dtype:
+        return value
+    return call(dtype, _CAST, value) if "float" in source + dtype else tirx.Cast(dtype, value)
+
+
+def let(value: Expr, body: Callable[[Expr], Expr]) -> Expr:
+    """`body(value)`, with `value` written and computed once however often the body uses it."""
+    if isinstance(value, ir.Var | ir.Constant):
+        return body(value)
+    name = tirx.Var("shared", dtype_of(value))
+    return tirx.Let(name, value, tirx.convert(body(name)))
+
+
+def opaque(value: Expr) -> Expr:
+    """Hide an integer's origin. The simplifier assumes that integers never wrap, and those in tensors may."""
+    return call(dtype_of(value), _OPAQUE, value)
+
+
+def shield(root: Any) -> Any:
+    def hide(node: Expr) -> Expr:
+        is_float = "float" in dtype_of(node.a)
+        return call(dtype_of(node), _SHIELDS[type(node)], node.a, node.b) if is_float else node
+
+    return tvm_ffi.structural_map(root, (tuple(_SHIELDS), hide))
+
+
+def unshield(root: Any) -> Any:
+    def reveal(node: Expr) -> Expr:
+        name = node.op.name
+        if name == _SHIELDS[tirx.NE]:
+            return tirx.Not(tirx.EQ(*node.args))  # TVM's own `!=` is false for NaN.
+        if name in _SHIELDED:
+            return _SHIELDED[name](*node.args)
+        if name == _CAST:
+            return tirx.Cast(dtype_of(node), node.args[0])
+        return node.args[0] if name == _OPAQUE else node
+
+    return tvm_ffi.structural_map(root, (ir.Call, reveal))

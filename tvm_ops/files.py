@@ -1,0 +1,26 @@
+"""Writing files so that a reader, or a crash, never sees half of one."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tvm_ops.errors import file_errors
+
+StrPath = str | os.PathLike[str]
+
+
+@contextmanager
+def replacing(path: StrPath) -> Iterator[Path]:
+    """Yield a path beside `path`, and move what was written there over `path` if the block succeeds."""
+    destination = Path(os.path.realpath(path))
+    draft = destination.with_name(f".{os.urandom(8).hex()}{destination.suffix}")
+    with file_errors("write", path):
+        try:
+            if destination.exists() and not destination.is_file():
+                raise OSError("it is not a regular file")
+            draft.touch()
+            yield draft
+            draft.replace(destination)
+        finally:
+            draft.unlink(missing_ok=True)

@@ -1,0 +1,180 @@
+"""Shapes, types and constants, found node by node in one pass."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx_ir as ir
+from tvm import ir as tvm_ir
+from tvm import tirx
+
+from tvm_ops.errors import Error
+from tvm_ops.expr import dims, dtypes, requirements
+from tvm_ops.expr.requirements import Requirement
+from tvm_ops.expr.tensor_info import TensorInfo
+from tvm_ops.expr.walk import Expr
+from tvm_ops.graph import calls, load, support, symbolic, values
+from tvm_ops.graph.calls import Call
+from tvm_ops.graph.symbols import Symbols
+from tvm_ops.graph.values import Array
+from tvm_ops.ops.registry import DIALECT, Kind, Pattern
+
+# Computes one output of a call whose tensors are all constant.
+Evaluator: TypeAlias = Callable[[Call, ir.Value], Array]
+
+# Folding never grows a constant past this many bytes: such a tensor is cheaper to compute than to store.
+LARGEST_GROWN_CONSTANT = 16 << 20
+_LARGEST_REMEMBERED_CONSTANT = 1 << 20
+_DEEPEST_LAZY_CHAIN = 8
+
+
+class Inference:
+    """Attaches what is known to each value. Passes add nodes through it, so that this stays true."""
+
+    def __init__(self, evaluate: Evaluator) -> None:
+        self._evaluate = evaluate
+        self.symbols = Symbols()
+
+    def graph(self, graph: ir.Graph) -> None:
+        for value in graph.initializers.values():
+            assert value.const_value is not None
+            load.bind_tensor(value, value.const_value)
+        for node in list(graph):
+            self.node(node)
+        for value in graph.outputs:
+            if "info" not in value.meta:
+                raise Error(f"nothing computes the output {value.name!r}")
+
+    def node(self, node: ir.Node) -> None:
+        with calls.blaming(values.label(node)):
+            for value in values.operands(node):
+                if "info" not in value.meta:
+                    raise Error(f"nothing computes its input {value.name!r}")
+                self.symbols.resolve_value(value)
+            if (node.domain, node.op_type) == ("", "Constant"):
+                _bind_constant_node(node)
+                return
+            support.require_valid_types(node)
+            self._read_sizes(node)
+            with requirements.collecting() as collected:
+                self._apply(node, calls.bind(node), collected)
+        self.symbols.assume(node, collected)
+
+    def add(
+        self, before: ir.Node, op_type: str, inputs: Sequence[Any], outputs: int = 1, **attributes: Any
+    ) -> Sequence[ir.Value]:
+        """Insert a node of the newest opset, or of the dialect. An input may be an array, which becomes a constant."""
+        node = _insert(before, op_type, [as_value(each) for each in inputs], outputs, attributes)
+        results = list(node.outputs)
+        self.node(node)
+        return [value.meta.get("replacement", value) for value in results]
+
+    def _apply(self, node: ir.Node, call: Call, collected: list[Requirement]) -> None:
+        traced = call.trace()
+        collected += traced.requirements
+        for position, value in enumerate(node.outputs[len(traced.outputs) :], len(traced.outputs)):
+            if values.is_used(value):
+                raise Error(f"its output {position + 1} is not supported")
+        node.resize_outputs(min(len(node.outputs), len(traced.outputs)))
+        for value, result in zip(node.outputs, traced.outputs):
+            values.set_info(value, result.info)
+        call = calls.bind(node)
+        if call.operator.pattern == Pattern.RANDOM:
+            return
+        is_fixed = all(map(values.is_constant, values.operands(node)))
+        if (elements := symbolic.follow(call, is_fixed)) is not None:
+            for value, known in zip(node.outputs, elements):
+                _bind_numbers(node, value, known)
+        elif is_fixed:
+            self._fold(call)
+
+    def _fold(self, call: Call) -> None:
+        """Make the outputs constants that are computed on demand, so that weights are not all in memory twice."""
+        budget = max(LARGEST_GROWN_CONSTANT, 8 * sum(values.info(value).nbytes for value in call.tensors))
+        depth = 1 + max((value.meta.get("depth", 0) for value in call.tensors), default=0)
+        for value in call.outputs:
+            info = values.info(value)
+            if dims.is_static(*info.shape) and info.nbytes <= budget:
+                elements: Callable[[], Array] = functools.partial(self._evaluate, call, value)
+                if info.nbytes <= _LARGEST_REMEMBERED_CONSTANT:
+                    elements = functools.cache(elements)
+                values.set_constant(value, info, elements)
+                value.meta["depth"] = depth % _DEEPEST_LAZY_CHAIN
+                if depth == _DEEPEST_LAZY_CHAIN:
+                    values.set_array(value, elements())
+
+    def _read_sizes(self, node: ir.Node) -> None:
+        """Where sizes come from data, have the entry point read them into new symbols."""
+        operator = support.operator_of(node)
+        assert operator is not None
+        for position, value in enumerate(node.inputs):
+            formal = operator.input_at(position)
+            if value is None or formal is None or formal.kind not in (Kind.DIMS, Kind.REALS):
+                continue
+            if not values.is_constant(value) and values.numbers(value) is None:
+                node.replace_input_with(position, read(node, value))
+
+
+def read(before: ir.Node, value: ir.Value) -> ir.Value:
+    """A small tensor's elements as symbols, which get their values when the model runs."""
+    earlier: ir.Value | None = value.meta.get("read")
+    if earlier is not None and earlier.graph is before.graph:
+        return earlier
+    info = values.info(value)
+    if not dims.is_static(*info.shape):
+        raise Error(f"the length of {value.name!r} decides a rank, and is known only at run time")
+    (result,) = _insert(before, f"{DIALECT}.Read", [value], 1, {}).outputs
+    symbols = [dims.value_symbol(f"{value.name}[{position}]") for position in range(info.size)]
+    result.meta["symbols"] = symbols
+    # A symbol is an int64, so a float's holds the bits of its float64.
+    numbers = [tirx.reinterpret("float64", each) if dtypes.is_float(info.dtype) else each for each in symbols]
+    values.set_info(result, info)
+    _bind_numbers(before, result, [number.astype(dtypes.arithmetic(info.dtype)) for number in numbers])
+    known: ir.Value = result.meta.get("replacement", result)
+    value.meta["read"] = known
+    return known
+
+
+def as_value(source: ir.Value | Array | None) -> ir.Value | None:
+    if source is None or isinstance(source, ir.Value):
+        return source
+    value = ir.Value(name="constant")
+    values.set_array(value, np.asarray(source))
+    return value
+
+
+def _insert(
+    before: ir.Node, op_type: str, inputs: Sequence[ir.Value | None], outputs: int, attributes: dict[str, Any]
+) -> ir.Node:
+    domain, _, name = op_type.rpartition(".")
+    typed = {key: ir.AttrInt64s(key, []) if value == [] else value for key, value in attributes.items()}
+    node = ir.node(name, inputs, typed, domain=domain, num_outputs=outputs, version=support.NEWEST_OPSET)
+    node.meta["label"] = values.label(before)
+    before.prepend(node)
+    return node
+
+
+def _bind_constant_node(node: ir.Node) -> None:
+    if list(node.attributes) == ["value"]:
+        load.bind_tensor(node.outputs[0], node.attributes["value"].as_tensor())
+        return
+    dtype = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
+    if len(node.attributes) != 1 or not dtype.keys() >= node.attributes.keys():
+        raise Error(f"a constant given as {', '.join(node.attributes) or 'nothing'} is not supported")
+    ((name, attribute),) = node.attributes.items()
+    values.set_array(node.outputs[0], np.array(attribute.value, dtype[name]))
+
+
+def _bind_numbers(node: ir.Node, value: ir.Value, elements: list[Expr]) -> None:
+    """Cut a value loose from its node, whose inputs may then be dead."""
+    info: TensorInfo = values.info(value)
+    if all(isinstance(element, tvm_ir.Constant) for element in elements):
+        values.set_array(value, np.array([element.value for element in elements], info.dtype).reshape(info.shape))
+        return
+    attributes = {"shape": list(info.shape), "dtype": info.dtype}
+    (replacement,) = _insert(node, f"{DIALECT}.Numbers", [], 1, attributes).outputs
+    values.set_info(replacement, info)
+    values.set_numbers(replacement, elements)
+    value.replace_all_uses_with(replacement, replace_graph_outputs=True)
+    value.meta["replacement"] = replacement

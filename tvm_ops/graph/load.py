@@ -1,0 +1,135 @@
+"""Reading an ONNX model into the graph IR, and giving its inputs their shapes."""
+
+import os
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from onnx_ir.passes.common import InlinePass
+
+from tvm_ops.errors import Error, file_errors
+from tvm_ops.expr import dims, dtypes
+from tvm_ops.expr.dims import Dim
+from tvm_ops.expr.tensor_info import TensorInfo
+from tvm_ops.files import StrPath
+from tvm_ops.graph import values
+
+ModelSource: TypeAlias = StrPath | bytes | onnx.ModelProto
+
+
+def read_proto(source: ModelSource) -> onnx.ModelProto:
+    """The model without its external data."""
+    if isinstance(source, onnx.ModelProto):
+        proto, name = source, "the ModelProto"
+    elif isinstance(source, bytes | str | os.PathLike):
+        name = "the given bytes" if isinstance(source, bytes) else os.fspath(source)
+        try:
+            with file_errors("read", name):
+                proto = onnx.load_model_from_string(source if isinstance(source, bytes) else Path(source).read_bytes())
+        except DecodeError as error:
+            raise Error(f"{name} is not an ONNX model, or is cut short or damaged") from error
+    else:
+        raise Error(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
+    if not proto.graph.output or not proto.opset_import:
+        raise Error(f"{name} is not an ONNX model: it has no graph with outputs, or names no opset")
+    return proto
+
+
+def load(source: ModelSource) -> ir.Model:
+    """A model whose functions are inlined, whose nodes are in order and know their opsets."""
+    proto = read_proto(source)
+    try:
+        model = ir.from_proto(proto)
+        InlinePass()(model)
+        model.graph.sort()
+    except (ir.serde.SerdeError, ir.passes.PassError, ir.passes.PreconditionError, ValueError) as error:
+        raise Error(f"the model is not a valid graph: {_root_cause(error)}") from error
+    if isinstance(source, str | os.PathLike):
+        ir.external_data.set_base_dir(model.graph, Path(source).absolute().parent)
+    opsets = {"" if domain == "ai.onnx" else domain: version for domain, version in model.opset_imports.items()}
+    for node in model.graph.all_nodes():
+        node.domain = "" if node.domain == "ai.onnx" else node.domain
+        node.version = opsets.get(node.domain, 1)
+    # Old files list their weights as inputs too.
+    model.graph.inputs[:] = [value for value in model.graph.inputs if not value.is_initializer()]
+    return model
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    return _root_cause(error.__cause__) if error.__cause__ else error
+
+
+def element_type(dtype: ir.DataType | None, owner: str) -> str:
+    if dtype is None or dtype == ir.DataType.UNDEFINED:
+        raise Error(f"{owner} has no element type")
+    if str(dtype.numpy()) not in dtypes.SUPPORTED:
+        raise Error(f"{owner} has the element type {dtype.name.lower()}, which is not supported")
+    return str(dtype.numpy())
+
+
+def bind_tensor(value: ir.Value, tensor: ir.TensorProtocol) -> None:
+    """Make a value the constant `tensor`. Its elements are read when they are needed, and not kept."""
+    owner = f"the constant {value.name!r}"
+
+    def read() -> values.Array:
+        try:
+            return np.asarray(tensor.numpy())
+        except (OSError, ValueError) as error:
+            raise Error(f"cannot read {owner}: {error}") from error
+
+    values.set_constant(value, TensorInfo(tensor.shape.numpy(), element_type(tensor.dtype, owner)), read)
+
+
+def bind_inputs(graph: ir.Graph, shapes: Mapping[str, Sequence[int]], sizes: Mapping[str, int]) -> None:
+    """Fix the inputs that `shapes` names and the dimensions that `sizes` names. Each other one is a symbol."""
+    _require_known(shapes, [value.name for value in graph.inputs], "input")
+    declared = [dim.value for value in graph.inputs for dim in value.shape or () if isinstance(dim, ir.SymbolicDim)]
+    _require_known(sizes, declared, "open dimension")
+    for value in graph.inputs:
+        if not isinstance(value.type, ir.TensorType):
+            raise Error(f"the input {value.name!r} is not a tensor; sequences and optionals are not supported there")
+        shape = _given_shape(value, shapes[value.name]) if value.name in shapes else _declared_shape(value, sizes)
+        values.set_info(value, TensorInfo(shape, element_type(value.dtype, f"the input {value.name!r}")))
+
+
+def _require_known(given: Mapping[str, object], known: Sequence[str | None], what: str) -> None:
+    for name in given:
+        if name not in known:
+            choices = ", ".join(repr(each) for each in dict.fromkeys(known) if each) or "none"
+            raise Error(f"the model has no {what} named {name!r}; it has {choices}")
+
+
+def _size(size: object, owner: str) -> int:
+    if not isinstance(size, Integral) or int(size) < 0:
+        raise Error(f"the size {size!r} given for {owner} is not a whole number of 0 or more")
+    return int(size)
+
+
+def _given_shape(value: ir.Value, given: Sequence[int]) -> tuple[int, ...]:
+    shape = tuple(_size(size, f"the input {value.name!r}") for size in given)
+    if value.shape is not None:
+        fixed = [(dim, size) for dim, size in zip(value.shape, shape) if isinstance(dim, int) and dim >= 0]
+        if len(value.shape) != len(shape) or any(dim != size for dim, size in fixed):
+            raise Error(f"the shape {list(shape)} does not fit the input {value.name!r}, whose shape is {value.shape}")
+    return shape
+
+
+def _declared_shape(value: ir.Value, sizes: Mapping[str, int]) -> tuple[Dim, ...]:
+    if value.shape is None:
+        raise Error(f"the input {value.name!r} has no rank in the file; give its shape with --shape or shapes=")
+
+    def size_of(axis: int, dim: int | ir.SymbolicDim) -> Dim:
+        if isinstance(dim, int) and dim >= 0:
+            return dim
+        name = "" if isinstance(dim, int) else dim.value or ""
+        if name in sizes:
+            return _size(sizes[name], f"the dimension {name!r}")
+        # Each dimension is a symbol of its own, as files put one name on unequal ones. "?" and "-1" are no names.
+        return dims.size_symbol(name if name[:1].isalpha() else f"{value.name}.shape[{axis}]")
+
+    return tuple(size_of(axis, dim) for axis, dim in enumerate(value.shape))

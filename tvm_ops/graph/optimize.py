@@ -1,0 +1,29 @@
+"""Running inference and the passes on a graph."""
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from tvm_ops.graph import rewrite
+from tvm_ops.graph.infer import Evaluator, Inference
+from tvm_ops.graph.passes import PASSES
+
+
+def passes(graph: ir.Graph, evaluate: Evaluator) -> Iterator[str]:
+    """Transform a graph whose inputs are bound. Yields each pass's name after it, to dump, verify or stop at."""
+    inference = Inference(evaluate)
+    graph.meta["is_main"] = True
+    inference.symbols.declare(graph.inputs)
+    rewrite.remove_dead_code(graph)
+    inference.graph(graph)
+    rewrite.remove_dead_code(graph)
+    inference.symbols.resolve_graph(graph)
+    yield "inference"
+    for name, rules in PASSES.items():
+        try:
+            rewrite.apply_rules(graph, inference, rules)
+        except Exception as error:
+            error.add_note(f"in the pass {name!r}")
+            raise
+        inference.symbols.resolve_graph(graph)
+        yield name

@@ -1,0 +1,13 @@
+"""The rewrites, in the order in which they run. Each is a list of rules."""
+
+from tvm_ops.graph.passes import activations, attention, canonical, layout, normalization, scales
+from tvm_ops.graph.rewrite import Rule
+
+PASSES: dict[str, list[Rule]] = {
+    "canonical": canonical.RULES,
+    "normalization": normalization.RULES,
+    "activations": activations.RULES,
+    "attention": attention.RULES,
+    "scales": scales.RULES,
+    "layout": layout.RULES,
+}

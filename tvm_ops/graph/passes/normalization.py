@@ -1,0 +1,63 @@
+"""Recognising LayerNorm where it is spelled out. Its scale and bias are left to fusion."""
+
+import onnx_ir as ir
+
+from tvm_ops.graph import values
+from tvm_ops.graph.rewrite import (
+    Builder,
+    Rule,
+    argument,
+    either_order,
+    made_by,
+    made_only_for_us,
+    name_of,
+    scalar_beside,
+)
+from tvm_ops.ops.reduction import reduced_axes
+from tvm_ops.ops.registry import DIALECT
+
+
+def layer_norm(node: ir.Node, op: Builder) -> ir.Value | None:
+    """`(x - mean) / sqrt(mean((x - mean)²) + epsilon)`"""
+    for centered, deviation in _quotients(node):
+        root = made_only_for_us(deviation, "Sqrt")
+        for variance, epsilon in either_order(made_only_for_us(root and root.inputs[0], "Add")):
+            spread, number = made_only_for_us(variance, "ReduceMean"), scalar_beside(variance, epsilon)
+            square = made_only_for_us(spread and spread.inputs[0], "Mul")
+            if spread is None or number is None or square is None or (axes := _kept_axes(spread)) is None:
+                continue
+            # Some exporters subtract the mean twice over.
+            sources = {_centered_source(each, axes) for each in (centered, *square.inputs)}
+            if len(sources) == 1 and (x := sources.pop()) is not None and values.info(x).dtype == "float32":
+                return op(f"{DIALECT}.Standardize", x, axes=axes, epsilon=number)
+    return None
+
+
+def _quotients(node: ir.Node) -> list[tuple[ir.Value | None, ir.Value | None]]:
+    """The ways to read a node as a dividend and a divisor."""
+    if name_of(node) == "Div":
+        return [(node.inputs[0], node.inputs[1])]
+    found: list[tuple[ir.Value | None, ir.Value | None]] = []
+    for dividend, inverse in either_order(node if name_of(node) == "Mul" else None):
+        if reciprocal := made_only_for_us(inverse, "Reciprocal"):
+            found.append((dividend, reciprocal.inputs[0]))
+        elif (division := made_only_for_us(inverse, "Div")) and scalar_beside(inverse, division.inputs[0]) == 1:
+            found.append((dividend, division.inputs[1]))
+    return found
+
+
+def _kept_axes(mean: ir.Node) -> list[int] | None:
+    axes = reduced_axes(values.info(mean.inputs[0]).rank, argument(mean, "axes"), argument(mean, "noop_with_empty_axes"))
+    return axes if axes and argument(mean, "keepdims") else None
+
+
+def _centered_source(value: ir.Value | None, axes: list[int]) -> ir.Value | None:
+    """The `x` of a value that is `x - mean(x)` over those axes."""
+    difference = made_by(value, "Sub")
+    mean = made_by(difference and difference.inputs[1], "ReduceMean")
+    if difference is None or mean is None or mean.inputs[0] is not difference.inputs[0] or _kept_axes(mean) != axes:
+        return None
+    return mean.inputs[0]
+
+
+RULES: list[Rule] = [layer_norm]

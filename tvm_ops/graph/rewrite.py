@@ -1,0 +1,127 @@
+"""What passes match and rewrite with."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx_ir as ir
+
+from tvm_ops.expr import dims
+from tvm_ops.graph import calls, values
+from tvm_ops.graph.infer import Inference
+from tvm_ops.ops.registry import DIALECT
+
+# `op("Mul", x, y)` adds a node before the one that is being rewritten, and returns its output.
+Builder: TypeAlias = Callable[..., Any]
+# A rule returns what replaces the node's outputs, or None if it does not apply.
+Rule: TypeAlias = Callable[[ir.Node, Builder], ir.Value | Sequence[ir.Value] | None]
+
+
+def apply_rules(main: ir.Graph, inference: Inference, rules: Sequence[Rule]) -> None:
+    """Offer each node that runs, in order, to each rule. Nodes that a rule adds are not offered again."""
+
+    def build(before: ir.Node, op_type: str, *inputs: Any, outputs: int | None = None, **attributes: Any) -> Any:
+        results = inference.add(before, op_type, inputs, outputs or 1, **attributes)
+        return results if outputs else results[0]
+
+    def visit(graph: ir.Graph) -> None:
+        for node in list(graph):
+            if node.graph is None or all(map(values.is_constant, node.outputs)):
+                continue
+            for body in values.bodies(node):
+                visit(body)
+            for rule in rules:
+                if (result := rule(node, functools.partial(build, node))) is not None:
+                    _replace(node, [result] if isinstance(result, ir.Value) else result)
+                    break
+
+    visit(main)
+    remove_dead_code(main)
+
+
+def _replace(node: ir.Node, results: Sequence[ir.Value]) -> None:
+    graph = node.graph
+    assert graph is not None
+    for old, new in zip(node.outputs, results):
+        assert values.info(old).dtype == values.info(new).dtype, f"a rewrite of {values.label(node)} changed its type"
+        old.replace_all_uses_with(new, replace_graph_outputs=True)
+    # Removing what has just died lets the next rule see who really uses a value.
+    pending = [node]
+    while pending:
+        if (dead := pending.pop()).graph is graph and _is_dead(dead):
+            pending += dead.predecessors()
+            graph.remove(dead, safe=True)
+
+
+def remove_dead_code(graph: ir.Graph) -> None:
+    """Remove the nodes whose outputs are unused or constant."""
+    for node in reversed(list(graph)):
+        bodies = values.bodies(node)
+        if _is_dead(node):
+            for inner in (inner for body in bodies for inner in body.all_nodes()):
+                inner.resize_inputs(0)
+            node.resize_inputs(0)
+            graph.remove(node)
+        else:
+            for body in bodies:
+                remove_dead_code(body)
+
+
+def _is_dead(node: ir.Node) -> bool:
+    # A Read binds symbols, whose uses the graph's edges don't show.
+    return name_of(node) != f"{DIALECT}.Read" and not any(map(values.is_used, node.outputs))
+
+
+def name_of(node: ir.Node) -> str:
+    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+
+
+def made_by(value: ir.Value | None, *names: str) -> ir.Node | None:
+    """The node that computes a value at run time, if it is one of those operators."""
+    node = None if value is None or values.is_constant(value) else value.producer()
+    return node if node is not None and name_of(node) in names else None
+
+
+def made_only_for_us(value: ir.Value | None, *names: str, users: int = 1) -> ir.Node | None:
+    """Like `made_by`, if the match accounts for all the value's users, so that replacing it saves the node."""
+    if value is None or value.is_graph_output() or len(value.consumers()) != users:
+        return None
+    return made_by(value, *names)
+
+
+def either_order(node: ir.Node | None) -> Iterator[tuple[ir.Value, ir.Value]]:
+    """The operands of a commutative node both ways round, and nothing if there is no node."""
+    if node is not None:
+        a, b = values.operands(node)
+        yield from ((a, b), (b, a))
+
+
+def scalar_beside(other: ir.Value, value: ir.Value | None) -> float | None:
+    """The value of a one-element constant that does not change the rank of `other` by broadcasting."""
+    return values.scalar(value) if value is not None and values.info(value).rank <= values.info(other).rank else None
+
+
+def is_about(number: float | None, wanted: float) -> bool:
+    """Equal but for the rounding of a constant such as 1/√2, which exporters print to 7 digits or more."""
+    return number is not None and abs(number - wanted) <= 1e-6 * abs(wanted)
+
+
+def same_shape(a: ir.Value | None, b: ir.Value | None) -> bool:
+    return dims.same_shape(values.info(a).shape, values.info(b).shape)
+
+
+def argument(node: ir.Node, name: str) -> Any:
+    """What the operator's parameter gets from this node, be it an input, an attribute or the default."""
+    call = calls.bind(node)
+    if name in call.operator.attributes:
+        return call.attributes.get(name, call.operator.attributes[name].default)
+    return call.arguments[[formal.name for formal in call.operator.inputs].index(name)]
+
+
+def number_like(number: float, other: ir.Value | None) -> values.Array:
+    return np.array(number, values.info(other).dtype)
+
+
+def ints(*items: int) -> values.Array:
+    return np.array(items, np.int64)

@@ -1,0 +1,91 @@
+"""Which nodes have an operator that takes their inputs and attributes."""
+
+import functools
+
+import onnx
+import onnx_ir as ir
+
+from tvm_ops.errors import Error
+from tvm_ops.expr import dtypes
+from tvm_ops.graph import values
+from tvm_ops.ops import registry
+from tvm_ops.ops.registry import Operator
+
+OLDEST_OPSET = 7
+NEWEST_OPSET: int = onnx.defs.onnx_opset_version()
+
+
+def operator_of(node: ir.Node) -> Operator | None:
+    return registry.find(node.domain, node.op_type, node.version or NEWEST_OPSET)
+
+
+def schema_of(node: ir.Node) -> onnx.defs.OpSchema | None:
+    return _schema(node.op_type, node.version or NEWEST_OPSET, node.domain)
+
+
+@functools.cache
+def _schema(name: str, opset: int, domain: str) -> onnx.defs.OpSchema | None:
+    return onnx.defs.get_schema(name, opset, domain) if onnx.defs.has(name, opset, domain) else None
+
+
+def require_supported(model: ir.Model) -> None:
+    """Refuse a model with every reason at once."""
+    refused: dict[str, list[ir.Node]] = {}
+    for node in model.graph.all_nodes():
+        for reason in refusals(node):
+            refused.setdefault(reason, []).append(node)
+    lines = [
+        f"  {reason}: {values.label(first)}" + (f" and {len(others)} more" if others else "")
+        for reason, (first, *others) in refused.items()
+    ]
+    if lines:
+        raise Error("\n".join(["the model uses what tvm-ops does not support:", *lines]))
+
+
+def refusals(node: ir.Node) -> list[str]:
+    name, opset = f"{node.domain}.{node.op_type}".lstrip("."), node.version or NEWEST_OPSET
+    schema, operator = schema_of(node), operator_of(node)
+    if not node.domain:
+        if opset > NEWEST_OPSET:
+            return [f"opset {opset}, which is newer than {NEWEST_OPSET}; export with an older one"]
+        if schema is None:
+            return [f"the operator {name}, which opset {opset} does not have"]
+        if opset < OLDEST_OPSET and schema.since_version != _schema(name, OLDEST_OPSET, "").since_version:  # type: ignore[union-attr]
+            return [f"{name} of opset {opset}; convert the model to opset {OLDEST_OPSET} or later"]
+        if name == "Constant":
+            return []
+    if operator is None:
+        return [f"the operator {name}"]
+    taken = set(operator.attributes) - {"outputs"} | {each.name for each in operator.inputs}
+    known = taken & set(schema.attributes) if schema else taken
+    reasons = [f"the attribute {each!r} of {name}" for each in node.attributes if each not in known]
+    for position, value in enumerate(node.inputs):
+        if value is not None and operator.input_at(position) is None:
+            reasons.append(f"input {position + 1} of {name}")
+    return reasons
+
+
+def require_valid_types(node: ir.Node) -> None:
+    """Hold the node to its schema, so that no operator has to guard against types that the standard excludes."""
+    if (schema := schema_of(node)) is None:
+        return
+    for name, attribute in node.attributes.items():
+        if int(attribute.type) != int(schema.attributes[name].type):
+            raise Error(f"the attribute {name!r} is of the wrong type, {attribute.type.name.lower()}")
+    bound: dict[str, str] = {}
+    formals = schema.inputs
+    for position, value in enumerate(node.inputs):
+        if value is None:
+            continue
+        if position >= schema.max_input:
+            raise Error(f"it has {len(node.inputs)} inputs, and takes at most {schema.max_input}")
+        formal, dtype = formals[min(position, len(formals) - 1)], values.info(value).dtype
+        if _type_string(dtype) not in formal.types:
+            raise Error(f"the input {formal.name} is of {dtype}, which the operator does not take")
+        if formal.is_homogeneous and bound.setdefault(formal.type_str, dtype) != dtype:
+            raise Error(f"its inputs must have one type, and have {bound[formal.type_str]} and {dtype}")
+
+
+@functools.cache
+def _type_string(dtype: str) -> str:
+    return f"tensor({ir.DataType(dtypes.onnx_code(dtype)).name.lower()})"

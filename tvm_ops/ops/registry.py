@@ -1,0 +1,115 @@
+"""The operators, by domain, name and opset.
+
+An operator is a function whose signature says how a node's inputs and attributes reach it:
+
+- A positional parameter is the input at that place. Where an older opset has it as an attribute of the same name,
+  the attribute is passed. Its annotation says how: `Tensor`; `Dims`, integers that may be known only at run time;
+  `Reals`, the same for floats; or `Constant`, a NumPy array that must be known when compiling.
+- A keyword-only parameter is an attribute, but for `outputs`, the number of the node's outputs.
+
+It returns a tensor or a sequence of them, of the arithmetic types of `expr.dtypes`.
+"""
+
+import enum
+import inspect
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeAlias, TypeVar
+
+import numpy.typing as npt
+
+from tvm_ops.errors import Error
+from tvm_ops.expr.dims import Dim
+
+DIALECT = "tvm_ops"
+
+
+class Kind(enum.Enum):
+    """How an input reaches an operator."""
+
+    TENSOR = enum.auto()
+    DIMS = enum.auto()
+    REALS = enum.auto()
+    CONSTANT = enum.auto()
+
+
+Dims: TypeAlias = Annotated[list[Dim], Kind.DIMS]
+Reals: TypeAlias = Annotated[list[Any], Kind.REALS]
+Constant: TypeAlias = Annotated[npt.NDArray[Any], Kind.CONSTANT]
+
+
+class Pattern(enum.Enum):
+    """How an output element depends on the inputs, which decides what fuses and what needs no kernel."""
+
+    ELEMENTWISE = enum.auto()  # On the elements at its own place, after broadcasting. Fuses into its producer.
+    RESHAPE = enum.auto()  # The first input's elements, in the same order. A view.
+    VIEW = enum.auto()  # The first input's element at an index that is linear in its own. A view.
+    ANCHOR = enum.auto()  # In any other way. Elementwise consumers fuse into it.
+    RANDOM = enum.auto()  # Never folded, merged or fused.
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    kind: Kind
+    required: bool
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    domain: str
+    since: int
+    pattern: Pattern
+    function: Callable[..., Any]
+    inputs: tuple[Input, ...]
+    variadic: bool  # Whether the last input repeats.
+    attributes: dict[str, inspect.Parameter]
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.domain}.{self.name}" if self.domain else self.name
+
+    def input_at(self, position: int) -> Input | None:
+        if position < len(self.inputs):
+            return self.inputs[position]
+        return self.inputs[-1] if self.variadic else None
+
+
+OPERATORS: dict[tuple[str, str], list[Operator]] = {}
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def operator(
+    name: str, pattern: Pattern = Pattern.ANCHOR, *, since: int = 1, domain: str = ""
+) -> Callable[[_Function], _Function]:
+    """Register a function as the meaning of `name`, from opset `since` until the next registered one."""
+
+    def register(function: _Function) -> _Function:
+        versions = OPERATORS.setdefault((domain, name), [])
+        if any(other.since == since for other in versions):
+            raise Error(f"the operator {name} is already registered for opset {since}")
+        parameters = inspect.signature(function, eval_str=True).parameters.values()
+        inputs = tuple(
+            Input(p.name, _kind(p.annotation), p.default is p.empty) for p in parameters if p.kind != p.KEYWORD_ONLY
+        )
+        variadic = any(p.kind == p.VAR_POSITIONAL for p in parameters)
+        attributes = {p.name: p for p in parameters if p.kind == p.KEYWORD_ONLY}
+        versions.append(Operator(name, domain, since, pattern, function, inputs, variadic, attributes))
+        versions.sort(key=lambda entry: entry.since)
+        return function
+
+    return register
+
+
+def find(domain: str, name: str, opset: int) -> Operator | None:
+    return next((entry for entry in reversed(OPERATORS.get((domain, name), [])) if entry.since <= opset), None)
+
+
+def _kind(annotation: Any) -> Kind:
+    """The `Kind` inside an annotation such as `Dims | None`."""
+    if isinstance(annotation, Kind):
+        return annotation
+    return next((kind for kind in map(_kind, typing.get_args(annotation)) if kind != Kind.TENSOR), Kind.TENSOR)

@@ -1,0 +1,71 @@
+"""Calling an operator on stored tensors: the one source of its results' shapes, types and values."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tvm import te
+
+from tvm_ops.expr import dims, dtypes, requirements
+from tvm_ops.expr.requirements import Requirement
+from tvm_ops.expr.tensor_info import TensorInfo
+from tvm_ops.expr.walk import Tensor, dtype_of
+from tvm_ops.ops.build import compute, declared_type, shape_of, typed
+from tvm_ops.ops.registry import Operator
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A tensor expression of the storage type of `dtype`."""
+
+    tensor: Tensor
+    dtype: str
+
+    @staticmethod
+    def placeholder(info: TensorInfo) -> "Stored":
+        return Stored(te.placeholder([*map(dims.as_expr, info.shape)], dtypes.storage(info.dtype)), info.dtype)
+
+    @property
+    def info(self) -> TensorInfo:
+        return TensorInfo(shape_of(self.tensor), self.dtype)
+
+
+@dataclass(frozen=True)
+class Trace:
+    outputs: list[Stored]
+    requirements: list[Requirement]
+
+
+def trace(operator: Operator, arguments: Sequence[Any], attributes: Mapping[str, Any]) -> Trace:
+    """Apply an operator. An argument is `Stored`, the value that its `Kind` asks for, or None if it is absent."""
+    declared = inspect.signature(operator.function).parameters
+    values = [
+        declared[operator.inputs[position].name].default if argument is None else _decode(argument)
+        for position, argument in enumerate(arguments)
+    ]
+    with requirements.collecting() as collected:
+        returned = operator.function(*values, **attributes)
+        results = [returned] if isinstance(returned, te.Tensor) else list(returned)
+        for size in (size for result in results for size in shape_of(result)):
+            requirements.require(size >= 0, f"the result would have the negative size {size}")
+    input_types = [argument.dtype for argument in arguments if isinstance(argument, Stored)]
+    return Trace([_encode(result, input_types) for result in results], collected)
+
+
+def _decode(argument: Any) -> Any:
+    if not isinstance(argument, Stored):
+        return argument
+    if dtypes.arithmetic(argument.dtype) == argument.dtype == dtypes.storage(argument.dtype):
+        return argument.tensor
+    stored = argument.tensor
+    return typed(compute(shape_of(stored), lambda *i: dtypes.decode(stored(*i), argument.dtype)), argument.dtype)
+
+
+def _encode(result: Tensor, input_types: list[str]) -> Stored:
+    """Narrow a result to the type it declares, or else to that of the first input that was widened to its type."""
+    wide = dtype_of(result)
+    dtype = declared_type(result) or next((name for name in input_types if dtypes.arithmetic(name) == wide), wide)
+    if dtypes.storage(dtype) == dtype == wide:
+        return Stored(result, dtype)
+    return Stored(compute(shape_of(result), lambda *i: dtypes.encode(result(*i), dtype)), dtype)

@@ -1,0 +1,1 @@
+"""Loading and calling an artifact. Needs NumPy alone, and imports nothing from the compiler."""

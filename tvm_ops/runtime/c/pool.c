@@ -1,0 +1,170 @@
+/* The thread pool.
+ *
+ * Each thread starts on its own share of the tasks, so that it meets the same rows from layer to layer, and then helps
+ * with the others'. Tasks are claimed, never assigned: the caller waits for no worker that has not begun, and a job
+ * ends even if no worker exists. */
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "runtime.h"
+
+enum { SPIN_NANOSECONDS = 1000000, SPINS_PER_YIELD = 256 };
+
+/* The gate is one word, so that a worker enters a job atomically or not at all. From the lowest bit up it holds the
+ * workers inside, the job's thread count, which is 0 once the job is closed, and the job's serial number. */
+enum { FIELD_BITS = 16, FIELD_MASK = (1 << FIELD_BITS) - 1 };
+static int workers_inside(uint64_t gate) { return gate & FIELD_MASK; }
+static int threads_wanted(uint64_t gate) { return gate >> FIELD_BITS & FIELD_MASK; }
+static uint64_t serial_number(uint64_t gate) { return gate >> 2 * FIELD_BITS; }
+
+typedef struct {
+  _Alignas(2 * CACHE_LINE) _Atomic int64_t next; /* Two lines, as CPUs fetch them in pairs. */
+  _Atomic int64_t end;
+  _Alignas(2 * CACHE_LINE) atomic_int is_asleep;
+  pthread_t thread;
+} member;
+
+static struct {
+  _Alignas(2 * CACHE_LINE) _Atomic uint64_t gate;
+  tvm_ops_job job;
+  atomic_int status;
+  _Alignas(2 * CACHE_LINE) atomic_int is_stopping;
+  _Alignas(2 * CACHE_LINE) _Atomic pid_t holder; /* The process in which a caller has the pool, or 0. */
+  pid_t home;                                    /* The process in which the workers live. */
+  int size;                                      /* The caller's place, and the workers. */
+  member members[MOST_THREADS];
+} pool;
+
+static void relax(int spins) {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#else
+  __asm__ volatile("yield");
+#endif
+  /* With more threads than cores, the one that is awaited may need this core. */
+  if (spins % SPINS_PER_YIELD == 0) sched_yield();
+}
+
+static void work_on_job(int self) {
+  const tvm_ops_job job = pool.job;
+  for (int offset = 0; offset < job.threads; offset++) {
+    member *share = &pool.members[(self + offset) % job.threads];
+    int64_t first = atomic_load_explicit(&share->next, memory_order_relaxed);
+    int64_t end = atomic_load_explicit(&share->end, memory_order_relaxed);
+    while (first < end) {
+      /* Claims shrink towards the end, so that threads finish together. */
+      int64_t count = (end - first) / 3 > job.grain ? (end - first) / 3 : job.grain;
+      int64_t last = first + count < end ? first + count : end;
+      if (!atomic_compare_exchange_weak(&share->next, &first, last)) continue;
+      int32_t status = run_tasks(&job, first, last, self);
+      if (status) pool.status = status;
+      first = last;
+    }
+  }
+}
+
+static void sleep_until_wanted(int self, uint64_t served) {
+  atomic_int *is_asleep = &pool.members[self].is_asleep;
+  /* Sequentially consistent with the caller, which opens the gate and then looks for sleepers. */
+  *is_asleep = 1;
+  uint64_t gate = pool.gate;
+  if ((serial_number(gate) == served || self >= threads_wanted(gate)) && !pool.is_stopping)
+    syscall(SYS_futex, is_asleep, FUTEX_WAIT_PRIVATE, 1, NULL, NULL, 0);
+  *is_asleep = 0;
+}
+
+static void wake(member *worker) {
+  if (worker->is_asleep && atomic_exchange(&worker->is_asleep, 0))
+    syscall(SYS_futex, &worker->is_asleep, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+}
+
+static void *serve(void *argument) {
+  const int self = (int)(intptr_t)argument;
+  uint64_t served = UINT64_MAX;
+  int64_t idle_since = 0;
+  for (int spins = 1; !pool.is_stopping; spins++) {
+    uint64_t gate = pool.gate;
+    if (serial_number(gate) != served && self < threads_wanted(gate)) {
+      if (!atomic_compare_exchange_weak(&pool.gate, &gate, gate + 1)) continue;
+      work_on_job(self);
+      pool.gate--;
+      served = serial_number(gate);
+      spins = idle_since = 0;
+      continue;
+    }
+    relax(spins);
+    if (spins % SPINS_PER_YIELD) continue;
+    int64_t now = nanoseconds();
+    if (!idle_since) idle_since = now;
+    if (now - idle_since < SPIN_NANOSECONDS * 9 / 10) continue;
+    sleep_until_wanted(self, served);
+    spins = idle_since = 0;
+  }
+  return NULL;
+}
+
+/* A fork keeps none of the threads, and perhaps a holder that will never let go. Going by the process id copes with
+ * both. pthread_atfork would not do: its handlers may outlive this library. */
+static int take_pool(void) {
+  pid_t self = getpid(), holder = pool.holder;
+  if (holder == self || !atomic_compare_exchange_strong(&pool.holder, &holder, self)) return 0;
+  if (pool.home != self) {
+    pool.home = self;
+    pool.size = 1;
+  }
+  return 1;
+}
+
+static void hire(int threads) {
+  sigset_t all, own;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &own); /* Signals are for the application's threads. */
+  while (pool.size < threads && !pthread_create(&pool.members[pool.size].thread, NULL, serve, (void *)(intptr_t)pool.size))
+    pool.size++;
+  pthread_sigmask(SIG_SETMASK, &own, NULL);
+}
+
+static int32_t run_job(const tvm_ops_job *job) {
+  /* The workers serve one caller at a time. Another one has a core of its own to work on. */
+  if (!take_pool()) return run_tasks(job, 0, job->tasks, 0);
+  if (pool.size < job->threads) hire(job->threads);
+  for (int index = 0; index < job->threads; index++) {
+    atomic_store_explicit(&pool.members[index].next, job->tasks * index / job->threads, memory_order_relaxed);
+    atomic_store_explicit(&pool.members[index].end, job->tasks * (index + 1) / job->threads, memory_order_relaxed);
+  }
+  uint64_t serial = serial_number(atomic_load_explicit(&pool.gate, memory_order_relaxed)) + 1;
+  pool.job = *job;
+  atomic_store_explicit(&pool.status, 0, memory_order_relaxed);
+  pool.gate = serial << 2 * FIELD_BITS | (uint64_t)job->threads << FIELD_BITS;
+  for (int index = 1; index < job->threads; index++) wake(&pool.members[index]);
+
+  work_on_job(0);
+  uint64_t gate = atomic_fetch_and(&pool.gate, ~((uint64_t)FIELD_MASK << FIELD_BITS));
+  for (int spins = 1; workers_inside(gate); spins++) {
+    relax(spins);
+    gate = pool.gate;
+  }
+  int32_t status = pool.status;
+  atomic_store_explicit(&pool.holder, 0, memory_order_release);
+  return status;
+}
+
+/* Workers must not outlive their code. The pool stays taken, so a late caller runs alone. */
+__attribute__((destructor)) static void dismiss_workers(void) {
+  if (!take_pool()) return;
+  pool.is_stopping = 1;
+  for (int index = 1; index < pool.size; index++) {
+    wake(&pool.members[index]);
+    pthread_join(pool.members[index].thread, NULL);
+  }
+}
+
+const tvm_ops_pool *tvm_ops_own_pool(void) {
+  static const tvm_ops_pool interface = {sizeof interface, run_job};
+  return &interface;
+}
