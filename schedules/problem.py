@@ -167,6 +167,11 @@ class Implementation(abc.ABC):
         """Each setting of the knobs that is worth considering."""
         return [cls()]
 
+    @classmethod
+    def reads_any_layout(cls, position: int, info: TensorInfo, target: Cpu) -> bool:
+        """Whether that input is read a scalar at a time or is packed, so that transposing it first gains nothing."""
+        return False
+
     def cost(self, problem: Problem) -> float:
         """Modelled cycles on one core. Implementations that cost the same rank as the strategy table lists them."""
         return math.inf

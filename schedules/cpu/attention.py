@@ -8,6 +8,7 @@ from typing import Self
 from tvm_ops.expr import dims, intrinsics
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.inline import element
+from tvm_ops.expr.tensor_info import TensorInfo
 from tvm_ops.expr.walk import Expr, Tensor, identity
 from tvm_ops.ops.broadcast import broadcast_indices
 from tvm_ops.ops.build import compute, guarded, like, select
@@ -26,6 +27,7 @@ from tvm_ops.schedules.cpu.loops import (
 from tvm_ops.schedules.cpu.math import FLUSHED_EXP
 from tvm_ops.schedules.cpu.tile import Tile, multiply, register_tiles, schedule_multiply
 from tvm_ops.schedules.problem import Operand, Problem, TiledImplementation, always, decline_unless_float32
+from tvm_ops.targets import Cpu
 
 _SOFTMAX_CYCLES_PER_VECTOR = 10
 
@@ -48,10 +50,18 @@ class Attention(TiledImplementation):
         return decline_unless_float32(problem)
 
     @classmethod
+    def reads_any_layout(cls, position: int, info: TensorInfo, target: Cpu) -> bool:
+        return position < 2
+
+    @classmethod
     def candidates(cls, problem: Problem) -> Iterator[Self]:
-        queries, keys, depth, width = _sizes(problem)
+        queries, keys, _, width = _sizes(problem)
         for scoring in register_tiles(problem.target, keys, queries):
-            fitting = (tile for tile in register_tiles(problem.target, scoring.columns, width) if scoring.columns % tile.rows == 0)
+            fitting = (
+                tile
+                for tile in register_tiles(problem.target, scoring.columns, width)
+                if scoring.columns % tile.rows == 0
+            )
             sizes = scoring.columns, dims.estimate(width), dims.estimate(keys)
             yield cls(scoring, min(fitting, key=lambda tile: tile.cycles(*sizes)))
 
@@ -59,7 +69,9 @@ class Attention(TiledImplementation):
         queries, keys, depth, width = map(dims.estimate, _sizes(problem))
         block = self.scoring.columns
         softmax = keys * self.scoring.vectors * _SOFTMAX_CYCLES_PER_VECTOR
-        return math.ceil(queries / block) * (self.scoring.cycles(keys, block, depth) + softmax + self.mixing.cycles(block, width, keys))
+        return math.ceil(queries / block) * (
+            self.scoring.cycles(keys, block, depth) + softmax + self.mixing.cycles(block, width, keys)
+        )
 
     def compute(self, problem: Problem) -> Tensor:
         queries, keys, _, width = _sizes(problem)
@@ -118,10 +130,14 @@ class Attention(TiledImplementation):
     def _softmax(self, problem: Problem, tasks: Sequence[Dim]) -> tuple[Tensor, Tensor]:
         """The weights before they are divided by their sum, and the inverse of that sum."""
         keys, block, scores = _sizes(problem)[1], self.scoring.columns, self._scores(problem, tasks)
-        peaks = compute([*tasks, block], lambda h, b, q: over(MAX_OF_NUMBERS, [keys], lambda k: scores(h, b, k, q)), "peaks")
+        peaks = compute(
+            [*tasks, block], lambda h, b, q: over(MAX_OF_NUMBERS, [keys], lambda k: scores(h, b, k, q)), "peaks"
+        )
 
         def weight(head: Expr, index: Expr, key: Expr, query: Expr) -> Expr:
-            value = intrinsics.math(FLUSHED_EXP, intrinsics.shield(scores(head, index, key, query) - peaks(head, index, query)))
+            value = intrinsics.math(
+                FLUSHED_EXP, intrinsics.shield(scores(head, index, key, query) - peaks(head, index, query))
+            )
             if not problem.attributes.get("zero_nan"):
                 return value
             # One NaN makes all of a query's weights NaN, and so 0. Mark that by a sum that is not positive.

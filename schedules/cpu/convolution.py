@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Dim
+from tvm_ops.expr.tensor_info import TensorInfo
 from tvm_ops.expr.walk import Expr
 from tvm_ops.ops.build import like
 from tvm_ops.ops.window import Window
@@ -13,6 +14,7 @@ from tvm_ops.schedules.cpu.elementwise import materialize
 from tvm_ops.schedules.cpu.product import Factors, Product, Sizes
 from tvm_ops.schedules.cpu.tile import Panels
 from tvm_ops.schedules.problem import Operand, Problem, decline_unless_float32
+from tvm_ops.targets import Cpu
 
 
 def window_of(problem: Problem) -> Window:
@@ -31,6 +33,10 @@ class DirectConvolution(Product):
     @classmethod
     def validate(cls, problem: Problem) -> str | None:
         return decline_unless_float32(problem)
+
+    @classmethod
+    def reads_any_layout(cls, position: int, info: TensorInfo, target: Cpu) -> bool:
+        return position > 0 or dims.estimate(info.shape[-1]) < target.lanes // 2
 
     @classmethod
     def sizes(cls, problem: Problem) -> Sizes:
@@ -63,7 +69,9 @@ class DirectConvolution(Product):
             left=lambda group, row, k: read(group, reading.at(row), k),
             right=Panels.pack(problem, [sizes.batch], sizes.depth, sizes.columns, self.tile.columns, weight),
             matrix=lambda group: [group],
-            finish=lambda group, row, column, *rest: finisher([*writing.at(row), group * sizes.columns + column], *rest),
+            finish=lambda group, row, column, *rest: finisher(
+                [*writing.at(row), group * sizes.columns + column], *rest
+            ),
         )
 
 
@@ -80,5 +88,7 @@ def _padded(problem: Problem, image: Operand, window: Window) -> Callable[..., E
     span = window.span(window.output)
     if not _is_planar(image):
         return materialize(problem, [batch, *span, channels], lambda n, *i: window.read(image, n, i[:-1], i[-1], 0))
-    planes = materialize(problem, [batch, channels, *span], lambda n, c, *position: window.read(image, n, position, c, 0))
+    planes = materialize(
+        problem, [batch, channels, *span], lambda n, c, *position: window.read(image, n, position, c, 0)
+    )
     return lambda n, *i: planes(n, i[-1], *i[:-1])

@@ -65,4 +65,6 @@ def _combine(row: Sequence[float], term: Callable[[int], Expr], family: Callable
         lead, *others = members
         bracket = sum((term(column) * (row[column] / row[lead]) for column in others), term(lead))
         brackets.append((row[lead] != 1, bracket * row[lead]))
-    return intrinsics.shield(functools.reduce(operator.add, (value for _, value in sorted(brackets, key=lambda b: b[0]))))
+    return intrinsics.shield(
+        functools.reduce(operator.add, (value for _, value in sorted(brackets, key=lambda b: b[0])))
+    )

@@ -17,7 +17,30 @@ from tvm_ops.ops.build import select
 FLUSHED_EXP = "flushed_exp"
 
 TVM_FUNCTIONS = frozenset(
-    "exp exp2 exp10 log log2 log10 log1p erf sigmoid pow sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh".split()
+    [
+        "exp",
+        "exp2",
+        "exp10",
+        "log",
+        "log2",
+        "log10",
+        "log1p",
+        "erf",
+        "sigmoid",
+        "pow",
+        "sin",
+        "cos",
+        "tan",
+        "asin",
+        "acos",
+        "atan",
+        "sinh",
+        "cosh",
+        "tanh",
+        "asinh",
+        "acosh",
+        "atanh",
+    ]
 )
 _INSTRUCTIONS = ("fabs", "sqrt", "floor", "ceil", "trunc", "nearbyint", "copysign")
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Dim, Shape
+from tvm_ops.expr.tensor_info import TensorInfo
 from tvm_ops.expr.walk import Expr
 from tvm_ops.ops.broadcast import broadcast_indices
 from tvm_ops.ops.build import like
@@ -12,6 +13,7 @@ from tvm_ops.schedules import axes
 from tvm_ops.schedules.cpu.product import Factors, Product, Sizes
 from tvm_ops.schedules.cpu.tile import Panels
 from tvm_ops.schedules.problem import Problem, decline_unless_float32
+from tvm_ops.targets import Cpu
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,10 @@ class MatMul(Product):
         if not b.is_constant and dims.is_constant(cls.sizes(problem).rows, 1):
             return "packing a matrix that is read once costs more than the product"
         return decline_unless_float32(problem)
+
+    @classmethod
+    def reads_any_layout(cls, position: int, info: TensorInfo, target: Cpu) -> bool:
+        return True
 
     @classmethod
     def sizes(cls, problem: Problem) -> Sizes:
@@ -55,7 +61,9 @@ class MatMul(Product):
             left=lambda batch, row, k: read(reading[0].at(batch) + reading[1].at(row), *k),
             right=Panels.pack(problem, matrices, [depth], columns, self.tile.columns, lambda m, k, n: b(*m, *k, n)),
             matrix=matrix,
-            finish=lambda batch, row, column, *rest: finisher([*writing[0].at(batch), *writing[1].at(row), column], *rest),
+            finish=lambda batch, row, column, *rest: finisher(
+                [*writing[0].at(batch), *writing[1].at(row), column], *rest
+            ),
         )
 
 

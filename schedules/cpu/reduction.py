@@ -1,11 +1,11 @@
 """Reductions, softmax and the norms. A task makes all passes over its rows while they are in the cache."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from tvm import te, tirx
+from tvm import tirx
 
 from tvm_ops.expr import dims, dtypes
 from tvm_ops.expr.dims import Dim
@@ -14,7 +14,7 @@ from tvm_ops.expr.walk import Expr, Tensor, dtype_of, identity, is_reduction, su
 from tvm_ops.ops.build import compute, guarded, shape_of
 from tvm_ops.ops.reducers import Reducer, over
 from tvm_ops.schedules import axes
-from tvm_ops.schedules.cpu.loops import OUTPUT, Schedule, accumulate, balanced, below, loops_of, run_in_parallel
+from tvm_ops.schedules.cpu.loops import OUTPUT, Schedule, accumulate, below, loops_of, run_in_parallel
 from tvm_ops.schedules.cpu.rows import NotRows, Rows
 from tvm_ops.schedules.problem import Implementation, Problem, Result
 from tvm_ops.targets import Cpu
@@ -129,12 +129,16 @@ class _Nest:
             return list(made) if isinstance(made, tuple) else [made]
 
         width, neutral = self.width, combiner.identity_element
-        totals = stage(name, width, self.steps, lambda task, k, lane: self._terms(stages[0], [*task, *k, lane], neutral))
+        totals = stage(
+            name, width, self.steps, lambda task, k, lane: self._terms(stages[0], [*task, *k, lane], neutral)
+        )
         # Along a row the lanes are partial results. Folding them in steps keeps the chain of additions short.
         for narrower in (self.lanes, 4, 1) if self.is_along else ():
             if narrower < width and width % narrower == 0:
                 wide, parts, width = totals, [width // narrower], narrower
-                totals = stage(f"{name}_{width}", width, parts, lambda task, k, lane: [t(*task, k[0] * width + lane) for t in wide])
+                totals = stage(
+                    f"{name}_{width}", width, parts, lambda task, k, lane: [t(*task, k[0] * width + lane) for t in wide]
+                )
         for original, total in zip(stages, totals):
             self._values[identity(original)] = functools.partial(self._total_at, total)
 
@@ -187,7 +191,9 @@ def _after_parts(problem: Problem, result: Result, most: int) -> Result:
         return over(_reducer(combiner), [length if axis == cut else n for axis, n in enumerate(extents)], term)
 
     buffer = problem.temporary([count, *shape], dtype_of(stage))
-    _Nest(Rows(Result(encoded(compute(buffer.shape, reduce_part)), result.sources, buffer)), problem.target).add_to(problem)
+    _Nest(Rows(Result(encoded(compute(buffer.shape, reduce_part)), result.sources, buffer)), problem.target).add_to(
+        problem
+    )
     total = compute(shape, lambda *row: over(_reducer(combiner), [count], lambda part: [buffer(part, *row)]))
     sources = {**result.sources, identity(stage): total}
     rest = compute(shape_of(result.tensor), lambda *i: element(result.tensor, i, sources))

@@ -51,7 +51,9 @@ class Rows:
     def unknowns(self) -> dict[int, Expr]:
         return {identity(stage): tirx.Var("pass", dtype_of(stage)) for stages in self.passes for stage in stages}
 
-    def _terms(self, stage: Tensor, row: Sequence[Dim], inner: Sequence[Dim], given: Mapping[int, Reader]) -> list[Expr]:
+    def _terms(
+        self, stage: Tensor, row: Sequence[Dim], inner: Sequence[Dim], given: Mapping[int, Reader]
+    ) -> list[Expr]:
         body, sources = body_at(stage, self._indices(stage, row, inner)), {**self._result.sources, **given}
         if not is_reduction(stage):
             return [inline(body, sources)]

@@ -19,7 +19,7 @@ from tvm_ops.targets import Cpu
 FMAS_PER_CYCLE = 2
 LOADS_PER_CYCLE = 2
 FMA_LATENCY = 4
-DRAM_BYTES_PER_CYCLE = 8
+DRAM_BYTES_PER_CYCLE = 5
 # Each row needs a pointer, and x86 has 16 general registers.
 _MOST_ROWS = 8
 _MOST_VECTORS = 8
@@ -113,7 +113,9 @@ class Panels:
             column = panel * width + within
             return guarded(below(column, columns, count * width), element(matrix, k, column), 0)
 
-        return cls(materialize(problem, [*matrices, count, *depth, width], packed), len(depth), problem.target.cache_line)
+        return cls(
+            materialize(problem, [*matrices, count, *depth, width], packed), len(depth), problem.target.cache_line
+        )
 
     def streamed(self, panel: Sequence[Dim], k: Sequence[Dim], column: Dim, visit: Dim, visits: Dim) -> Expr:
         """An element, on one of the `visits` that a panel gets in a row, each of which prefetches part of the next.

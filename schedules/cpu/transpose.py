@@ -37,7 +37,9 @@ class Transpose(TiledImplementation):
         assert axis is not None
         shortest = min(dims.estimate(merged.extents[each]) for each in (axis, -1))
         # The block must fit in half of the registers, as each round of shuffles writes a new one.
-        most = min(shortest, problem.target.registers // 2, problem.target.vector_bytes // problem.operands[0].info.itemsize)
+        most = min(
+            shortest, problem.target.registers // 2, problem.target.vector_bytes // problem.operands[0].info.itemsize
+        )
         yield cls(1 << most.bit_length() - 1)
 
     def compute(self, problem: Problem) -> Tensor:
@@ -74,9 +76,11 @@ class Transpose(TiledImplementation):
 
 
 def _interleave(block: Tensor, side: int, name: str) -> Tensor:
-    """Zip each row of the upper half with one of the lower. Each new row is one shuffle, and log2(side) rounds transpose."""
+    """Zip the upper rows with the lower ones, at one shuffle for each new row. log2(side) such rounds transpose."""
     half = side // 2
-    return compute(block.shape, lambda *i: block(*i[:-2], i[-2] // 2 + i[-1] % 2 * half, i[-2] % 2 * half + i[-1] // 2), name)
+    return compute(
+        block.shape, lambda *i: block(*i[:-2], i[-2] // 2 + i[-1] % 2 * half, i[-2] % 2 * half + i[-1] // 2), name
+    )
 
 
 def _axes(problem: Problem) -> tuple[Merged, int | None]:
@@ -86,7 +90,9 @@ def _axes(problem: Problem) -> tuple[Merged, int | None]:
     origin = [0] * len(merged.extents)
 
     def is_dense(axis: int) -> bool:
-        return axes.reads_consecutively(lambda i: element(result.tensor, merged.indices(replaced(origin, axis, i)), result.sources))
+        return axes.reads_consecutively(
+            lambda i: element(result.tensor, merged.indices(replaced(origin, axis, i)), result.sources)
+        )
 
     dense = [axis for axis in range(len(origin)) if is_dense(axis)]
     return merged, dense[-1] if dense and dense[-1] != len(origin) - 1 else None

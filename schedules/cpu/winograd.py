@@ -64,7 +64,9 @@ class Winograd(TiledImplementation):
         for outputs in (4, 2):
             positions, patches = (outputs + _TAPS - 1) ** 2, dims.product(_grid(problem, outputs))
             for tile in register_tiles(cpu, patches, filters):
-                shares_input = 4 * positions * channels * filters > cpu.l2_bytes and dims.estimate(patches) < 2 * filters
+                shares_input = (
+                    4 * positions * channels * filters > cpu.l2_bytes and dims.estimate(patches) < 2 * filters
+                )
                 if shares_input:
                     block = cpu.l2_bytes // (2 * 4 * positions * tile.rows * tile.columns)
                 else:
@@ -74,12 +76,16 @@ class Winograd(TiledImplementation):
     def cost(self, problem: Problem) -> float:
         filters, channels, *_ = problem.operands[1].shape
         positions = (self.outputs + _TAPS - 1) ** 2
-        blocks, tiles = balanced(math.ceil(dims.estimate(dims.product(_grid(problem, self.outputs))) / self.tile.rows), self.block)
+        blocks, tiles = balanced(
+            math.ceil(dims.estimate(dims.product(_grid(problem, self.outputs))) / self.tile.rows), self.block
+        )
         patches = blocks * tiles * self.tile.rows
         transforming = 4 * positions * patches * (channels + filters) / problem.target.lanes
         weights = 4 * positions * channels * math.ceil(filters / self.tile.columns) * self.tile.columns
         # The direct form's weights are smaller, and so more often still in L3 from the previous call.
-        multiplying = overlapped(positions * self.tile.cycles(patches, filters, channels), weights / DRAM_BYTES_PER_CYCLE)
+        multiplying = overlapped(
+            positions * self.tile.cycles(patches, filters, channels), weights / DRAM_BYTES_PER_CYCLE
+        )
         return float(transforming + multiplying)
 
     def emit(self, problem: Problem) -> None:
@@ -118,12 +124,19 @@ class Winograd(TiledImplementation):
         def finish(*indices: Expr) -> Expr:
             (block, panel), (step, row, vector, y, x, lane) = block_and_panel(indices), indices[2:]
             n, top, left = dims.unravel(block * patches + step * tile.rows + row, grid)
-            place = [n, top * self.outputs + y, left * self.outputs + x, panel * tile.columns + vector * tile.lanes + lane]
+            place = [
+                n,
+                top * self.outputs + y,
+                left * self.outputs + x,
+                panel * tile.columns + vector * tile.lanes + lane,
+            ]
             covered = [grid[1] * self.outputs, grid[2] * self.outputs, panels * tile.columns]
             shape = problem.result.destination.shape
             exists = [n < shape[0], *(test for each in zip(place[1:], shape[1:], covered) for test in below(*each))]
             value = matrices.of_output(x, lambda j: at(halves, *indices[:5], y, j, lane))
-            return finisher(place, intrinsics.checked(all_finite(*indices[:2]), value, "a product is not finite"), exists)
+            return finisher(
+                place, intrinsics.checked(all_finite(*indices[:2]), value, "a product is not finite"), exists
+            )
 
         return compute([*outer, self.outputs, self.outputs, tile.lanes], finish, OUTPUT)
 

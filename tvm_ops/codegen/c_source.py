@@ -12,21 +12,42 @@ from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.walk import Expr, Var, dtype_of
 
 _OPERATORS = {
-    **{tirx.Add: "+", tirx.Sub: "-", tirx.Mul: "*", tirx.Div: "/", tirx.And: "&&", tirx.Or: "||"},
-    **{tirx.EQ: "==", tirx.NE: "!=", tirx.LT: "<", tirx.LE: "<=", tirx.GT: ">", tirx.GE: ">="},
-    **{tirx.BitwiseAnd: "&", tirx.BitwiseOr: "|", tirx.BitwiseXor: "^"},
+    tirx.Add: "+",
+    tirx.Sub: "-",
+    tirx.Mul: "*",
+    tirx.Div: "/",
+    tirx.And: "&&",
+    tirx.Or: "||",
+    tirx.EQ: "==",
+    tirx.NE: "!=",
+    tirx.LT: "<",
+    tirx.LE: "<=",
+    tirx.GT: ">",
+    tirx.GE: ">=",
+    tirx.BitwiseAnd: "&",
+    tirx.BitwiseOr: "|",
+    tirx.BitwiseXor: "^",
 }
 # These are in model.h. They saturate, so a size that overflows is too large rather than small and wrong.
 _INTEGER_FUNCTIONS = {
-    **{tirx.Add: "size_add", tirx.Sub: "size_sub", tirx.Mul: "size_mul", tirx.Div: "size_div", tirx.Mod: "size_mod"},
-    **{tirx.FloorDiv: "size_floor_div", tirx.FloorMod: "size_floor_mod"},
+    tirx.Add: "size_add",
+    tirx.Sub: "size_sub",
+    tirx.Mul: "size_mul",
+    tirx.Div: "size_div",
+    tirx.Mod: "size_mod",
+    tirx.FloorDiv: "size_floor_div",
+    tirx.FloorMod: "size_floor_mod",
 }
 
 
 def string(text: str) -> str:
     """A string literal. All but letters and the tamest punctuation is escaped, whatever the text holds."""
     data = text.encode(errors="backslashreplace")
-    return '"' + "".join(chr(b) if b < 128 and (chr(b).isalnum() or b in b" _.,:'()[]{}=<>+-") else f"\\{b:03o}" for b in data) + '"'
+    return (
+        '"'
+        + "".join(chr(b) if b < 128 and (chr(b).isalnum() or b in b" _.,:'()[]{}=<>+-") else f"\\{b:03o}" for b in data)
+        + '"'
+    )
 
 
 def c_type(dtype: str) -> str:
@@ -68,13 +89,19 @@ class Function:
             return self.symbol(expr)
         key = tvm_ffi.StructuralKey(expr)
         if (known := next((scope[key] for scope in self._scopes if key in scope), None)) is None:
-            known = self._scopes[-1][key] = self.variable(c_type(dtype_of(expr)), self._operation(intrinsics.unshield(expr)))
+            known = self._scopes[-1][key] = self.variable(
+                c_type(dtype_of(expr)), self._operation(intrinsics.unshield(expr))
+            )
         return known
 
     def _operation(self, expr: Expr) -> str:
         match expr:
             case tirx.FloatImm():
-                return expr.value.hex() if math.isfinite(expr.value) else f"{float(expr.value > 0) - (expr.value < 0)} / 0.0"
+                return (
+                    expr.value.hex()
+                    if math.isfinite(expr.value)
+                    else f"{float(expr.value > 0) - (expr.value < 0)} / 0.0"
+                )
             case tirx.Cast() if "float" in dtype_of(expr.value) and "int" in dtype_of(expr):
                 return f"size_of_float({self.value(expr.value)})"
             case tirx.Cast():

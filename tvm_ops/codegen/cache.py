@@ -33,7 +33,7 @@ def folder() -> Path:
 @functools.cache
 def _temporary_folder() -> Path:
     path, owner = tempfile.mkdtemp(prefix="tvm-ops-"), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(path, ignore_errors=True))
+    atexit.register(lambda: shutil.rmtree(path, ignore_errors=True) if os.getpid() == owner else None)
     return Path(path)
 
 

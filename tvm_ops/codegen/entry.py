@@ -57,7 +57,9 @@ class _Entry:
                 run,
                 "static const tvm_ops_port ports[] = {\n" + "".join(map(_port, ports, self._first_dims)) + "};",
                 f"static const char *const features[] = {{{', '.join([*map(string, target.features), '0'])}}};",
-                "const tvm_ops_model tvm_ops_this_model = {\n" + "".join(f"  .{k} = {v},\n" for k, v in fields.items()) + "};",
+                "const tvm_ops_model tvm_ops_this_model = {\n"
+                + "".join(f"  .{k} = {v},\n" for k, v in fields.items())
+                + "};",
             ]
         )
 
@@ -73,9 +75,15 @@ class _Entry:
                 continue
             wanted = code.value(size)
             with code.block(f"if (dims[{index}] != {wanted})"):
-                texts = map(string, (f"the input {port.name!r}", sources.get(size, "")))
-                message = f"%s has the size %ld along axis {axis}, and must have %ld%s"
-                code.line('return tvm_ops_fail(context, "{}", {}, dims[{}], (int64_t){}, {});'.format(message, next(texts), index, wanted, next(texts)))
+                message = f"the input '%s' has the size %ld along axis {axis}, and must have %ld%s"
+                _fail(
+                    code,
+                    message,
+                    string(port.name),
+                    f"dims[{index}]",
+                    f"(int64_t){wanted}",
+                    string(sources.get(size, "")),
+                )
         for requirement in self._program.requirements:
             _check(code, requirement)
         for output, port in enumerate(self._program.outputs):
@@ -118,12 +126,17 @@ class _Entry:
 
     def _launch(self, code: Function, launch: Launch) -> None:
         kernel = launch.kernel.result()
-        words = [*(f"(int64_t)({self._address(code, place)})" for place in launch.places), *map(code.symbol, launch.symbols)]
+        words = [
+            *(f"(int64_t)({self._address(code, place)})" for place in launch.places),
+            *map(code.symbol, launch.symbols),
+        ]
         needs = ", ".join(map(code.value, kernel.needs(list(launch.symbols))))
         code.line(" ".join(f"a[{index}] = {word};" for index, word in enumerate(words)))
-        with code.block(f"if ((status = tvm_ops_launch(context, {self._launch_numbers[id(launch)]}, {kernel.name}, a, {needs})))"):
+        code.line(f"status = tvm_ops_launch(context, {self._launch_numbers[id(launch)]}, {kernel.name}, a, {needs});")
+        with code.block("if (status)"):
             for status, complaint in enumerate(() if launch.retry else kernel.complaints, 1):
-                code.line(f'if (status == {status}) return tvm_ops_fail(context, "%s", {string(f"{launch.label}: {complaint}")});')
+                with code.block(f"if (status == {status})"):
+                    _fail(code, "%s", string(f"{launch.label}: {complaint}"))
             code.line("if (status < 0) return -1;")
             for other in launch.retry:
                 self._launch(code, other)
@@ -134,11 +147,15 @@ class _Entry:
             sizes = [buffer.nbytes for buffer in slot]
             known = max((size for size in sizes if isinstance(size, int)), default=0)
             open_sizes = dict.fromkeys(code.value(size) for size in sizes if not isinstance(size, int))
-            largest = functools.reduce(lambda a, b: code.variable("int64_t", f"{a} > {b} ? {a} : {b}"), open_sizes, str(known))
+            largest = functools.reduce(
+                lambda a, b: code.variable("int64_t", f"{a} > {b} ? {a} : {b}"), open_sizes, str(known)
+            )
             offsets.append(code.variable("int64_t", f"next_slot({offsets[-1]}, {largest})"))
         base = code.variable("char *", f"tvm_ops_reserve(context, {self._arenas}, {offsets[-1]})")
         code.line(f"if (!{base}) return -1;")
-        self._addresses |= {buffer: f"{base} + {offset}" for slot, offset in zip(step.slots, offsets) for buffer in slot}
+        self._addresses |= {
+            buffer: f"{base} + {offset}" for slot, offset in zip(step.slots, offsets) for buffer in slot
+        }
         self._arenas += 1
 
     def _read(self, code: Function, step: Read) -> None:
@@ -146,20 +163,34 @@ class _Entry:
         elements = f"((const {c_type(info.dtype)} *)({self._address(code, step.place)}))"
         for symbol, index in zip(step.symbols, np.ndindex(*info.shape)):
             element = f"{elements}[{code.value(dims.simplify(dims.dot(index, info.steps)))}]"
-            code.line(f"{code.symbol(symbol)} = {f'bits_of_float({element})' if dtypes.is_float(info.dtype) else element};")
+            code.line(
+                f"{code.symbol(symbol)} = {f'bits_of_float({element})' if dtypes.is_float(info.dtype) else element};"
+            )
 
 
 def _check(code: Function, requirement: Requirement) -> None:
     if dims.decide(requirement.condition):
         return
     symbols = variables(requirement.condition)
-    shown = "".join(f", {string(symbol.name)}, {code.symbol(symbol)}" for symbol in symbols)
+    shown = [text for symbol in symbols for text in (string(symbol.name), code.symbol(symbol))]
     where = ", where " * bool(symbols) + " and ".join(["%s is %ld"] * len(symbols))
     with code.block(f"if (!{code.value(requirement.condition)})"):
-        code.line(f'return tvm_ops_fail(context, "%s{where}", {string(requirement.complaint)}{shown});')
+        _fail(code, f"%s{where}", string(requirement.complaint), *shown)
+
+
+def _fail(code: Function, pattern: str, *arguments: str) -> None:
+    """The model's own text goes in the arguments, never in the pattern."""
+    code.line(f'return tvm_ops_fail(context, "{pattern}", {", ".join(arguments)});')
 
 
 def _port(port: Port, first_dim: int) -> str:
     dtype = tvm_ffi.dtype(port.info.dtype)
-    fields = (string(port.name), string(port.info.dtype), int(dtype.type_code), port.info.itemsize, port.info.rank, first_dim)
+    fields = (
+        string(port.name),
+        string(port.info.dtype),
+        int(dtype.type_code),
+        port.info.itemsize,
+        port.info.rank,
+        first_dim,
+    )
     return f"  {{{', '.join(map(str, fields))}, {int(port.is_deferred)}}},\n"

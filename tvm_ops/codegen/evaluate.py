@@ -38,7 +38,9 @@ class Evaluator:
         arrays = [_dense(values.constant(value)) for value in group.inputs]
         if views.is_view(call) and (view := views.view(call, output, values.info(call.tensors[0]))):
             strides = [step * info.itemsize for step in view.steps]
-            return np.lib.stride_tricks.as_strided(arrays[0].ravel()[view.start :], info.shape, strides, writeable=False)
+            return np.lib.stride_tricks.as_strided(
+                arrays[0].ravel()[view.start :], info.shape, strides, writeable=False
+            )
         layouts = [values.info(value) for value in (*group.inputs, output)]
         key = routine.signature(group, layouts)
         if key not in self._routines:
@@ -85,4 +87,4 @@ def _empty(info: TensorInfo) -> Array:
 
 
 def _dense(array: Array) -> Array:
-    return np.require(array, requirements="CA")
+    return np.require(array, requirements=("C", "A"))

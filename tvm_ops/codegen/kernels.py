@@ -74,7 +74,8 @@ class KernelBuilder:
         function = tirx.PrimFunc([*function.params, *symbols], function.body, attrs=function.attrs)
         self._dump.write(f"kernels/{name}.1.computed.py", function.script)
         if nest.schedule is not None:
-            schedule = s_tir.Schedule(function)
+            # A reducer that uses its operand twice has also copied the names that are bound in it.
+            schedule = s_tir.Schedule(s_tir.transform.ConvertSSA()(tvm.IRModule({"main": function})))
             nest.schedule(schedule)
             function = schedule.mod["main"]
         self._dump.write(f"kernels/{name}.2.scheduled.py", function.script)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -59,11 +59,19 @@ def compile(
         builder = KernelBuilder(pool, dump)
         evaluator = Evaluator(builder)
         for number, name in enumerate(optimize.passes(loaded.graph, evaluator.fold)):
-            dump.write(f"graph.{number}.{name}.txt", lambda: text.graph_text(loaded.graph))
+            dump.write(f"graph.{number:02}.{name}.txt", lambda: text.graph_text(loaded.graph))
         dump.write("groups.txt", lambda: text.groups_text(loaded.graph))
         program = Planner(cpu, builder, evaluator).program(loaded.graph, output_names)
-        jobs = [linker, *builder.started]
-        bar = tqdm(as_completed(jobs), "compiling", len(jobs), False, unit="kernel", delay=_PATIENCE_SECONDS, disable=not progress)
+        jobs: list[Future[Any]] = [linker, *builder.started]
+        bar = tqdm(
+            as_completed(jobs),
+            "compiling",
+            len(jobs),
+            False,
+            unit="kernel",
+            delay=_PATIENCE_SECONDS,
+            disable=not progress,
+        )
         for job in bar:
             job.result()
         writer.write(draft, program, cpu, _metadata(loaded), dump)

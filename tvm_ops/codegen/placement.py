@@ -26,12 +26,13 @@ class Placement:
             call = group.calls[-1]
             if is_lone_concat(group):
                 (output,) = call.outputs
-                for part, place in concat_parts(call, self._places.setdefault(output, Place.temporary(values.info(output)))):
+                for part, place in concat_parts(
+                    call, self._places.setdefault(output, Place.temporary(values.info(output)))
+                ):
                     self.offer(part, place)
-            elif call.operator.full_name == "Transpose" and call.outputs[0] not in self._places:
+            elif call.operator.full_name == "Transpose" and len(call.tensors[0].uses()) == 1:
                 # Dense in the order that its readers see, it can be reshaped for free.
-                if len(call.tensors[0].uses()) == 1:
-                    self.offer(call.outputs[0], Place.temporary(values.info(call.outputs[0])))
+                self.offer(call.outputs[0], Place.temporary(values.info(call.outputs[0])))
 
     def offer(self, value: ir.Value, place: Place) -> bool:
         """Put a value at `place` if the kernel that its elements come from can write them there."""

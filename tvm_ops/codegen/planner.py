@@ -118,7 +118,9 @@ class Planner:
             operator = support.operator_of(user)
             if operator is not None and operator.pattern in (Pattern.RESHAPE, Pattern.VIEW):
                 return all(map(self._may_be_strided, user.outputs))
-            return operator is None or strategy.reads_any_layout(operator.full_name, position, values.info(value), self._target)
+            return operator is None or strategy.reads_any_layout(
+                operator.full_name, position, values.info(value), self._target
+            )
 
         return not value.is_graph_output() and all(tolerates(*use) for use in value.uses())
 
@@ -139,7 +141,9 @@ class Planner:
         defined = self._routines[key]
         self._steps += self._launches(group, defined, defined.nests, dict(zip(defined.parameters, places)))
 
-    def _launches(self, group: Group, defined: Routine, nests: list[Nest], places: dict[Operand, Place]) -> list[Launch]:
+    def _launches(
+        self, group: Group, defined: Routine, nests: list[Nest], places: dict[Operand, Place]
+    ) -> list[Launch]:
         launches = []
         for nest in nests:
             if not nest.symbols and self._precompute(group, nest, places):
@@ -147,7 +151,9 @@ class Planner:
             places |= {operand: Place.temporary(operand.info) for operand in nest.written if operand not in places}
             kernel, bound = self._builder.start(nest, self._target), [places[operand] for operand in nest.operands]
             retry = self._launches(group, defined, nest.retry, places)
-            launches.append(Launch(kernel, bound, nest.symbols, group.label, nest.description, defined.choice.reason, retry))
+            launches.append(
+                Launch(kernel, bound, nest.symbols, group.label, nest.description, defined.choice.reason, retry)
+            )
         return launches
 
     def _precompute(self, group: Group, nest: Nest, places: dict[Operand, Place]) -> bool:

@@ -10,7 +10,7 @@ import tvm_ffi
 from tvm_ops import strategy
 from tvm_ops.expr.inline import Reader
 from tvm_ops.expr.tensor_info import TensorInfo
-from tvm_ops.expr.walk import Expr, identity
+from tvm_ops.expr.walk import identity, is_expr
 from tvm_ops.graph import calls, values
 from tvm_ops.graph.fuse import Group
 from tvm_ops.ops.trace import Stored
@@ -51,7 +51,7 @@ def pose(group: Group, layouts: Sequence[TensorInfo], target: Cpu) -> Problem:
         attributes=anchor.attributes,
         results=[Result(tensors[value].tensor, sources, each) for value, each in zip(group.outputs, destinations)],
         buffers=[*operands.values(), *destinations],
-        symbols={symbol for each in (*layouts, *group.calls) for symbol in each.symbols},
+        symbols=set().union(*(info.symbols for info in layouts), *(call.symbols for call in group.calls)),
     )
 
 
@@ -68,7 +68,7 @@ def signature(group: Group, layouts: Sequence[TensorInfo]) -> object:
                 return tuple(map(key, item))
             case np.ndarray():
                 return str(item.dtype), item.shape, item.tobytes()
-            case Expr():
+            case _ if is_expr(item):
                 return tvm_ffi.StructuralKey(item)
         return repr(item)
 

@@ -81,7 +81,9 @@ def _zig(folder: Path, *arguments: str) -> bytes:
     # Zig's local cache would keep a copy of every product, so it ends with the folder.
     caches = {"ZIG_GLOBAL_CACHE_DIR": str(cache.folder() / "zig"), "ZIG_LOCAL_CACHE_DIR": str(folder / "cache")}
     command = [str(_ZIG), *arguments, "-o", "product"]
-    done = subprocess.run(command, cwd=folder, env=os.environ | caches, capture_output=True, text=True, errors="replace")
+    done = subprocess.run(
+        command, cwd=folder, env=os.environ | caches, capture_output=True, text=True, errors="replace"
+    )
     if "No space left" in done.stderr or "NoSpaceLeft" in done.stderr:
         raise Error(f"cannot build: there is no space left in {folder.parent} or in {cache.folder()}")
     if done.returncode:

@@ -10,8 +10,8 @@ from tvm import ir
 import tvm_ops
 from tvm_ops.codegen import program as steps
 from tvm_ops.codegen import toolchain
-from tvm_ops.codegen.entry import entry_source
 from tvm_ops.codegen.dump import Dump
+from tvm_ops.codegen.entry import entry_source
 from tvm_ops.codegen.program import Port, Program, Weights
 from tvm_ops.runtime import artifact
 from tvm_ops.targets import Cpu
@@ -50,7 +50,12 @@ def _description(program: Program, target: Cpu, metadata: Mapping[str, Any]) -> 
         "outputs": [*map(_port, program.outputs)],
         "metadata": metadata,
         "kernels": [
-            {"name": each.kernel.result().name, "node": each.label, "implementation": each.implementation, "reason": each.reason}
+            {
+                "name": each.kernel.result().name,
+                "node": each.label,
+                "implementation": each.implementation,
+                "reason": each.reason,
+            }
             for each in steps.launches(program.steps)
         ],
     }

@@ -28,7 +28,9 @@ class TensorInfo:
 
     def view(self, shape: Sequence[Dim], steps: Sequence[Dim], shift: Dim = 0) -> Self:
         """Other elements of the same buffer, from `shift` elements after this tensor's first."""
-        return self.replace(shape=shape, layout=tuple(map(dims.simplify, steps)), start=dims.simplify(self.start + shift))
+        return self.replace(
+            shape=shape, layout=tuple(map(dims.simplify, steps)), start=dims.simplify(self.start + shift)
+        )
 
     @property
     def rank(self) -> int:

@@ -22,6 +22,10 @@ def dtype_of(value: Expr | Tensor) -> str:
     return str(value.dtype if isinstance(value, te.Tensor) else value.ty)
 
 
+def is_expr(value: Any) -> bool:
+    return isinstance(value, ir.Expr)
+
+
 def is_call(value: Any, name: str) -> bool:
     return isinstance(value, ir.Call) and value.op.name == name
 
@@ -34,7 +38,7 @@ def substitute(root: Any, values: Mapping[Var, Expr]) -> Any:
     return tvm_ffi.structural_map(root, (ir.Var, lambda var: values.get(var, var))) if values else root
 
 
-def find_all(root: Any, kind: type) -> list[Any]:
+def find_all(root: Any, kind: type | tuple[type, ...]) -> list[Any]:
     """Every node of that type under `root`, children first. Tensors that are read are not entered."""
     found: list[Any] = []
     tvm_ffi.structural_walk(root, (kind, found.append))

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from tvm_ops.errors import Error
 from tvm_ops.expr import dims, dtypes
-from tvm_ops.expr.walk import Expr, Var, variables
+from tvm_ops.expr.walk import Var, is_expr, variables
 from tvm_ops.graph import support, values
 from tvm_ops.ops.build import literal
 from tvm_ops.ops.registry import DIALECT, Kind, Operator
@@ -22,7 +22,26 @@ class NeedsConstant(Error):
 
     def __init__(self, message: str, value: ir.Value) -> None:
         super().__init__(message)
-        self.value = value
+        self.inputs = [each.name for each in _origins(value)]  # The model's inputs that it is computed from.
+
+
+def _origins(value: ir.Value) -> list[ir.Value]:
+    seen, pending = {}, [value]
+    while pending:
+        if (value := pending.pop()) not in seen and not values.is_constant(value):
+            seen[value] = producer = value.producer()
+            if producer is not None:
+                pending += values.operands(producer)
+            # Numbers stand for sizes, and for what a Read took from a tensor.
+            pending += [read for symbol in variables(values.numbers(value) or []) if (read := _read_by(value, symbol))]
+    return [
+        each for each in seen if each.is_graph_input() and each.graph is not None and each.graph.meta.get("is_main")
+    ]
+
+
+def _read_by(value: ir.Value, symbol: Var) -> ir.Value | None:
+    reads = (node for node in value.graph or () if symbol in set(node.outputs[0].meta.get("symbols", ())))
+    return next((node.inputs[0] for node in reads), None)
 
 
 @dataclass(frozen=True)
@@ -41,7 +60,7 @@ class Call:
     def symbols(self) -> list[Var]:
         """Those in the arguments that are sizes, and in the attributes."""
         lists = [each for each in (*self.arguments, *self.attributes.values()) if isinstance(each, list)]
-        return variables([item for each in lists for item in each if isinstance(item, Expr)])
+        return variables([item for each in lists for item in each if is_expr(item)])
 
     def trace(self, stored: Callable[[ir.Value], Stored] | None = None) -> Trace:
         """Apply the operator to the given tensors, or to placeholders."""
@@ -73,7 +92,7 @@ def bind(node: ir.Node) -> Call:
             value = _from_attribute(attributes.pop(formal.name), formal.kind, node)
         if value is None and formal.required:
             raise Error(f"its input {formal.name} is missing")
-        arguments.append(None if value is None else _argument(value, formal.kind, formal.name))
+        arguments.append(formal.default if value is None else _argument(value, formal.kind, formal.name))
     if "outputs" in operator.attributes:
         attributes["outputs"] = len(node.outputs)
     if (node.domain, node.op_type) == (DIALECT, "Numbers"):

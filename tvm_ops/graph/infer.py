@@ -1,6 +1,7 @@
 """Shapes, types and constants, found node by node in one pass."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -11,13 +12,14 @@ from tvm import tirx
 
 from tvm_ops.errors import Error
 from tvm_ops.expr import dims, dtypes, requirements
+from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.requirements import Requirement
 from tvm_ops.expr.tensor_info import TensorInfo
 from tvm_ops.expr.walk import Expr
-from tvm_ops.graph import calls, load, support, symbolic, values
+from tvm_ops.graph import calls, functions, load, support, symbolic, values
 from tvm_ops.graph.calls import Call
 from tvm_ops.graph.symbols import Symbols
-from tvm_ops.graph.values import Array
+from tvm_ops.graph.values import Array, Builder
 from tvm_ops.ops.registry import DIALECT, Kind, Pattern
 
 # Computes one output of a call whose tensors are all constant.
@@ -55,20 +57,48 @@ class Inference:
             if (node.domain, node.op_type) == ("", "Constant"):
                 _bind_constant_node(node)
                 return
+            if reasons := support.refusals(node):
+                raise Error(f"its definition needs {reasons[0]}, which is not supported")
             support.require_valid_types(node)
+            graph, operator = node.graph, support.operator_of(node)
+            assert graph is not None
+            if operator is None:
+                self._inline_body(node)
+                return
             self._read_sizes(node)
             with requirements.collecting() as collected:
-                self._apply(node, calls.bind(node), collected)
-        self.symbols.assume(node, collected)
+                if operator.pattern == Pattern.COMPOSITE:
+                    self._expand(node, calls.bind(node))
+                else:
+                    self._apply(node, calls.bind(node), collected)
+        self.symbols.assume(graph, values.label(node), collected)
+
+    def builder(self, before: ir.Node) -> Builder:
+        def build(op_type: str, *inputs: Any, outputs: int | None = None, **attributes: Any) -> Any:
+            results = self.add(before, op_type, inputs, outputs or 1, **attributes)
+            return results if outputs else results[0]
+
+        return build
+
+    def _expand(self, node: ir.Node, call: Call) -> None:
+        results = call.operator.function(self.builder(node), *call.arguments, **call.attributes)
+        _supersede(node, [results] if isinstance(results, ir.Value) else results)
+
+    def _inline_body(self, node: ir.Node) -> None:
+        inner, results = functions.instantiate(node)
+        node.prepend(inner)
+        for each in inner:
+            self.node(each)
+        _supersede(node, [None if value is None else current(value) for value in results])
 
     def add(
         self, before: ir.Node, op_type: str, inputs: Sequence[Any], outputs: int = 1, **attributes: Any
     ) -> Sequence[ir.Value]:
-        """Insert a node of the newest opset, or of the dialect. An input may be an array, which becomes a constant."""
-        node = _insert(before, op_type, [as_value(each) for each in inputs], outputs, attributes)
+        """Insert a node of the newest opset, or of the dialect. An input may also be an array or a list of sizes."""
+        node = _insert(before, op_type, [_as_value(before, each) for each in inputs], outputs, attributes)
         results = list(node.outputs)
         self.node(node)
-        return [value.meta.get("replacement", value) for value in results]
+        return [current(value) for value in results]
 
     def _apply(self, node: ir.Node, call: Call, collected: list[Requirement]) -> None:
         traced = call.trace()
@@ -131,28 +161,53 @@ def read(before: ir.Node, value: ir.Value) -> ir.Value:
     numbers = [tirx.reinterpret("float64", each) if dtypes.is_float(info.dtype) else each for each in symbols]
     values.set_info(result, info)
     _bind_numbers(before, result, [number.astype(dtypes.arithmetic(info.dtype)) for number in numbers])
-    known: ir.Value = result.meta.get("replacement", result)
-    value.meta["read"] = known
-    return known
+    value.meta["read"] = current(result)
+    return current(result)
 
 
-def as_value(source: ir.Value | Array | None) -> ir.Value | None:
+def current(value: ir.Value) -> ir.Value:
+    """The value that inference has put in another's place, or that value itself."""
+    return current(value.meta["replacement"]) if "replacement" in value.meta else value
+
+
+def _supersede(node: ir.Node, results: Sequence[ir.Value | None]) -> None:
+    for position, (old, new) in enumerate(itertools.zip_longest(node.outputs, results[: len(node.outputs)])):
+        if new is not None:
+            old.replace_all_uses_with(new, replace_graph_outputs=True)
+            old.meta["replacement"] = new
+        elif values.is_used(old):
+            raise Error(f"its output {position + 1} is not supported")
+    assert node.graph is not None
+    node.graph.remove(node, safe=True)
+
+
+def _as_value(before: ir.Node, source: ir.Value | Array | Sequence[Dim] | None) -> ir.Value | None:
     if source is None or isinstance(source, ir.Value):
         return source
     value = ir.Value(name="constant")
-    values.set_array(value, np.asarray(source))
-    return value
+    if isinstance(source, list | tuple):
+        values.set_info(value, TensorInfo((len(source),), "int64"))
+        _bind_numbers(before, value, [dims.as_expr(dims.simplify(size)) for size in source])
+    else:
+        values.set_array(value, np.asarray(source))
+    return current(value)
 
 
 def _insert(
     before: ir.Node, op_type: str, inputs: Sequence[ir.Value | None], outputs: int, attributes: dict[str, Any]
 ) -> ir.Node:
     domain, _, name = op_type.rpartition(".")
-    typed = {key: ir.AttrInt64s(key, []) if value == [] else value for key, value in attributes.items()}
+    typed = {key: _attribute(key, value) for key, value in attributes.items() if value is not None}
     node = ir.node(name, inputs, typed, domain=domain, num_outputs=outputs, version=support.NEWEST_OPSET)
     node.meta["label"] = values.label(before)
     before.prepend(node)
     return node
+
+
+def _attribute(name: str, value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return ir.tensor(value)
+    return ir.AttrInt64s(name, []) if isinstance(value, list | tuple) and not value else value
 
 
 def _bind_constant_node(node: ir.Node) -> None:

@@ -82,7 +82,7 @@ def bind_tensor(value: ir.Value, tensor: ir.TensorProtocol) -> None:
         except (OSError, ValueError) as error:
             raise Error(f"cannot read {owner}: {error}") from error
 
-    values.set_constant(value, TensorInfo(tensor.shape.numpy(), element_type(tensor.dtype, owner)), read)
+    values.set_constant(value, TensorInfo(tuple(tensor.shape.numpy()), element_type(tensor.dtype, owner)), read)
 
 
 def bind_inputs(graph: ir.Graph, shapes: Mapping[str, Sequence[int]], sizes: Mapping[str, int]) -> None:
@@ -93,7 +93,7 @@ def bind_inputs(graph: ir.Graph, shapes: Mapping[str, Sequence[int]], sizes: Map
     for value in graph.inputs:
         if not isinstance(value.type, ir.TensorType):
             raise Error(f"the input {value.name!r} is not a tensor; sequences and optionals are not supported there")
-        shape = _given_shape(value, shapes[value.name]) if value.name in shapes else _declared_shape(value, sizes)
+        shape = _given_shape(value, shapes[str(value.name)]) if value.name in shapes else _declared_shape(value, sizes)
         values.set_info(value, TensorInfo(shape, element_type(value.dtype, f"the input {value.name!r}")))
 
 

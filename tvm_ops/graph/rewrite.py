@@ -1,6 +1,5 @@
 """What passes match and rewrite with."""
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -10,20 +9,15 @@ import onnx_ir as ir
 from tvm_ops.expr import dims
 from tvm_ops.graph import calls, values
 from tvm_ops.graph.infer import Inference
+from tvm_ops.graph.values import Builder
 from tvm_ops.ops.registry import DIALECT
 
-# `op("Mul", x, y)` adds a node before the one that is being rewritten, and returns its output.
-Builder: TypeAlias = Callable[..., Any]
 # A rule returns what replaces the node's outputs, or None if it does not apply.
 Rule: TypeAlias = Callable[[ir.Node, Builder], ir.Value | Sequence[ir.Value] | None]
 
 
 def apply_rules(main: ir.Graph, inference: Inference, rules: Sequence[Rule]) -> None:
     """Offer each node that runs, in order, to each rule. Nodes that a rule adds are not offered again."""
-
-    def build(before: ir.Node, op_type: str, *inputs: Any, outputs: int | None = None, **attributes: Any) -> Any:
-        results = inference.add(before, op_type, inputs, outputs or 1, **attributes)
-        return results if outputs else results[0]
 
     def visit(graph: ir.Graph) -> None:
         for node in list(graph):
@@ -32,7 +26,7 @@ def apply_rules(main: ir.Graph, inference: Inference, rules: Sequence[Rule]) -> 
             for body in values.bodies(node):
                 visit(body)
             for rule in rules:
-                if (result := rule(node, functools.partial(build, node))) is not None:
+                if (result := rule(node, inference.builder(node))) is not None:
                     _replace(node, [result] if isinstance(result, ir.Value) else result)
                     break
 
@@ -121,7 +115,3 @@ def argument(node: ir.Node, name: str) -> Any:
 
 def number_like(number: float, other: ir.Value | None) -> values.Array:
     return np.array(number, values.info(other).dtype)
-
-
-def ints(*items: int) -> values.Array:
-    return np.array(items, np.int64)

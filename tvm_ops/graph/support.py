@@ -5,11 +5,15 @@ import functools
 import onnx
 import onnx_ir as ir
 
+from tvm_ops import ops
 from tvm_ops.errors import Error
 from tvm_ops.expr import dtypes
-from tvm_ops.graph import values
+from tvm_ops.graph import composites, values
 from tvm_ops.ops import registry
-from tvm_ops.ops.registry import Operator
+from tvm_ops.ops.registry import Operator, import_families
+
+import_families(ops)
+import_families(composites)
 
 OLDEST_OPSET = 7
 NEWEST_OPSET: int = onnx.defs.onnx_opset_version()
@@ -26,6 +30,11 @@ def schema_of(node: ir.Node) -> onnx.defs.OpSchema | None:
 @functools.cache
 def _schema(name: str, opset: int, domain: str) -> onnx.defs.OpSchema | None:
     return onnx.defs.get_schema(name, opset, domain) if onnx.defs.has(name, opset, domain) else None
+
+
+def has_body(schema: onnx.defs.OpSchema) -> bool:
+    """Whether the standard defines the operator by other operators."""
+    return bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
 
 
 def require_supported(model: ir.Model) -> None:
@@ -55,7 +64,9 @@ def refusals(node: ir.Node) -> list[str]:
         if name == "Constant":
             return []
     if operator is None:
-        return [f"the operator {name}"]
+        if schema is None or not has_body(schema):
+            return [f"the operator {name}"]
+        return [f"the attribute {each!r} of {name}" for each in node.attributes if each not in schema.attributes]
     taken = set(operator.attributes) - {"outputs"} | {each.name for each in operator.inputs}
     known = taken & set(schema.attributes) if schema else taken
     reasons = [f"the attribute {each!r} of {name}" for each in node.attributes if each not in known]
@@ -70,7 +81,7 @@ def require_valid_types(node: ir.Node) -> None:
     if (schema := schema_of(node)) is None:
         return
     for name, attribute in node.attributes.items():
-        if int(attribute.type) != int(schema.attributes[name].type):
+        if attribute.type != schema.attributes[name].type.value:  # type: ignore[attr-defined]
             raise Error(f"the attribute {name!r} is of the wrong type, {attribute.type.name.lower()}")
     bound: dict[str, str] = {}
     formals = schema.inputs

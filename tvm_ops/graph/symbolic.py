@@ -30,7 +30,7 @@ class _NotFollowed(Exception):
 
 
 def follow(call: Call, is_fixed: bool) -> list[list[Expr]] | None:
-    """The elements of each output, if all are expressions of the model's symbols. `is_fixed`: the inputs are constant."""
+    """The elements of each output, if all are expressions of symbols. `is_fixed` says the inputs are constant."""
     if not all(_is_small(value) for value in call.outputs):
         return None
     # TVM would fold constant floats in double precision, so those are left to compiled kernels.

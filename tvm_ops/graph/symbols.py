@@ -24,14 +24,12 @@ class Symbols:
         """The entry point checks each dimension of each input, so these may be replaced by what they must equal."""
         self._mergeable.update(symbol for value in inputs for symbol in values.info(value).symbols)
 
-    def assume(self, node: ir.Node, requirements: Iterable[Requirement]) -> None:
-        """Record requirements with the node's graph, where they outlive any rewrite of the node."""
-        graph = node.graph
-        assert graph is not None
+    def assume(self, graph: ir.Graph, label: str, requirements: Iterable[Requirement]) -> None:
+        """Record a node's requirements with its graph, where they outlive any rewrite of the node."""
         for requirement in requirements:
             # A branch's needs say nothing about the calls that don't take it.
             if not (graph.meta.get("is_main") and self._merge(self._resolve(requirement.condition))):
-                complaint = f"{values.label(node)}: {requirement.complaint}"
+                complaint = f"{label}: {requirement.complaint}"
                 graph.meta.setdefault("requirements", []).append(Requirement(requirement.condition, complaint))
 
     def resolve_value(self, value: ir.Value) -> None:

@@ -1,7 +1,7 @@
 """What the compiler knows about a value of the graph, and about a node."""
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeAlias, overload
 
 import numpy as np
 import numpy.typing as npt
@@ -12,9 +12,18 @@ from tvm_ops.expr.tensor_info import TensorInfo
 from tvm_ops.expr.walk import Expr
 
 Array: TypeAlias = npt.NDArray[Any]
-
 # Tensors up to this size may hold sizes, and have their elements followed one by one.
 MOST_NUMBERS = 64
+
+
+class Builder(Protocol):
+    """`op("Mul", x, y)` adds a node before the one that is being replaced, as `Inference.add` does."""
+
+    @overload
+    def __call__(self, op_type: str, *inputs: Any, outputs: int, **attributes: Any) -> Sequence[ir.Value]: ...
+
+    @overload
+    def __call__(self, op_type: str, *inputs: Any, outputs: None = None, **attributes: Any) -> ir.Value: ...
 
 
 def info(value: ir.Value | None) -> TensorInfo:
@@ -74,8 +83,8 @@ def bodies(node: ir.Node) -> list[ir.Graph]:
     return [each.as_graph() for each in node.attributes.values() if each.type == ir.AttributeType.GRAPH]
 
 
-def operand(node: ir.Node, position: int) -> ir.Value | None:
-    return node.inputs[position] if position < len(node.inputs) else None
+def operand(node: ir.Node | None, position: int) -> ir.Value | None:
+    return node.inputs[position] if node is not None and position < len(node.inputs) else None
 
 
 def operands(node: ir.Node) -> list[ir.Value]:

@@ -9,7 +9,8 @@ from tvm import te, tirx
 from tvm_ops.errors import Error
 from tvm_ops.expr import dims, requirements
 from tvm_ops.expr.dims import Dim, Shape
-from tvm_ops.expr.walk import KEPT, Expr, Tensor, dtype_of
+from tvm_ops.expr.walk import KEPT, Expr, Tensor, dtype_of, is_expr
+
 
 def shape_of(tensor: Tensor) -> Shape:
     return tuple(map(dims.simplify, tensor.shape))
@@ -52,7 +53,7 @@ def kept(tensor: Tensor) -> Tensor:
 
 def literal(value: Any, dtype: str) -> Expr:
     """A constant of an arithmetic type, from a Python or NumPy number or from a dimension."""
-    if isinstance(value, Expr):
+    if is_expr(value):
         return value.astype(dtype)
     return tirx.const(np.array(value).astype(dtype).item(), dtype)
 
@@ -63,7 +64,7 @@ def like(value: Any, other: Expr | Tensor) -> Expr:
 
 def select(condition: Any, if_true: Any, if_false: Any) -> Expr:
     """Choose between two values, of which both are evaluated and one may be a Python number."""
-    dtype = dtype_of(if_true if isinstance(if_true, Expr) else if_false)
+    dtype = dtype_of(if_true if is_expr(if_true) else if_false)
     return tirx.Select(tirx.convert(condition), literal(if_true, dtype), literal(if_false, dtype))
 
 

@@ -37,7 +37,13 @@ def max_pool(
     storage_order: int = 0,
     strides: Sequence[int] | None = None,
 ) -> Tensor:
-    geometry = {"strides": strides, "dilations": dilations, "pads": pads, "auto_pad": auto_pad, "ceil_mode": ceil_mode}
+    geometry: dict[str, Any] = {
+        "strides": strides,
+        "dilations": dilations,
+        "pads": pads,
+        "auto_pad": auto_pad,
+        "ceil_mode": ceil_mode,
+    }
     window = Window.over(shape_of(x)[1:-1], kernel_shape, **geometry)
     return pooled(reducers.MAX, x, window, reducers.lowest(dtype_of(x)))
 
@@ -54,7 +60,13 @@ def average_pool(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Tensor:
-    geometry = {"strides": strides, "dilations": dilations, "pads": pads, "auto_pad": auto_pad, "ceil_mode": ceil_mode}
+    geometry: dict[str, Any] = {
+        "strides": strides,
+        "dilations": dilations,
+        "pads": pads,
+        "auto_pad": auto_pad,
+        "ceil_mode": ceil_mode,
+    }
     window = Window.over(shape_of(x)[1:-1], kernel_shape, **geometry)
     total = pooled(reducers.SUM, x, window, 0)
 

@@ -11,10 +11,13 @@ It returns a tensor or a sequence of them, of the arithmetic types of `expr.dtyp
 """
 
 import enum
+import importlib
 import inspect
+import pkgutil
 import typing
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Annotated, Any, TypeAlias, TypeVar
 
 import numpy.typing as npt
@@ -47,13 +50,18 @@ class Pattern(enum.Enum):
     VIEW = enum.auto()  # The first input's element at an index that is linear in its own. A view.
     ANCHOR = enum.auto()  # In any other way. Elementwise consumers fuse into it.
     RANDOM = enum.auto()  # Never folded, merged or fused.
+    COMPOSITE = enum.auto()  # Is written with other operators, in `graph/composites`, and is replaced by them.
 
 
 @dataclass(frozen=True)
 class Input:
     name: str
     kind: Kind
-    required: bool
+    default: Any
+
+    @property
+    def required(self) -> bool:
+        return self.default is inspect.Parameter.empty
 
 
 @dataclass(frozen=True)
@@ -91,10 +99,9 @@ def operator(
         versions = OPERATORS.setdefault((domain, name), [])
         if any(other.since == since for other in versions):
             raise Error(f"the operator {name} is already registered for opset {since}")
-        parameters = inspect.signature(function, eval_str=True).parameters.values()
-        inputs = tuple(
-            Input(p.name, _kind(p.annotation), p.default is p.empty) for p in parameters if p.kind != p.KEYWORD_ONLY
-        )
+        parameters = list(inspect.signature(function, eval_str=True).parameters.values())
+        parameters = parameters[pattern == Pattern.COMPOSITE :]
+        inputs = tuple(Input(p.name, _kind(p.annotation), p.default) for p in parameters if p.kind != p.KEYWORD_ONLY)
         variadic = any(p.kind == p.VAR_POSITIONAL for p in parameters)
         attributes = {p.name: p for p in parameters if p.kind == p.KEYWORD_ONLY}
         versions.append(Operator(name, domain, since, pattern, function, inputs, variadic, attributes))
@@ -102,6 +109,12 @@ def operator(
         return function
 
     return register
+
+
+def import_families(package: ModuleType) -> None:
+    """Have each module in a package register what it defines, so that a new family is one new file."""
+    for module in pkgutil.iter_modules(package.__path__):
+        importlib.import_module(f"{package.__name__}.{module.name}")
 
 
 def find(domain: str, name: str, opset: int) -> Operator | None:

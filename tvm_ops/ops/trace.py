@@ -1,6 +1,5 @@
 """Calling an operator on stored tensors: the one source of its results' shapes, types and values."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -38,14 +37,9 @@ class Trace:
 
 
 def trace(operator: Operator, arguments: Sequence[Any], attributes: Mapping[str, Any]) -> Trace:
-    """Apply an operator. An argument is `Stored`, the value that its `Kind` asks for, or None if it is absent."""
-    declared = inspect.signature(operator.function).parameters
-    values = [
-        declared[operator.inputs[position].name].default if argument is None else _decode(argument)
-        for position, argument in enumerate(arguments)
-    ]
+    """Apply an operator. An argument is `Stored`, or the value that its `Kind` asks for."""
     with requirements.collecting() as collected:
-        returned = operator.function(*values, **attributes)
+        returned = operator.function(*map(_decode, arguments), **attributes)
         results = [returned] if isinstance(returned, te.Tensor) else list(returned)
         for size in (size for result in results for size in shape_of(result)):
             requirements.require(size >= 0, f"the result would have the negative size {size}")

@@ -51,7 +51,9 @@ class Window:
         if min(*strides, *dilations, *(size for size in kernel if isinstance(size, int))) < 1 or min(pads) < 0:
             raise Error("kernel sizes, strides and dilations must be positive, and pads must not be negative")
         axes = [
-            _axis(image[i], (kernel[i] - 1) * dilations[i] + 1, strides[i], pads[i], pads[rank + i], auto_pad, ceil_mode)
+            _axis(
+                image[i], (kernel[i] - 1) * dilations[i] + 1, strides[i], pads[i], pads[rank + i], auto_pad, ceil_mode
+            )
             for i in range(rank)
         ]
         before, after, output = zip(*axes)
@@ -59,7 +61,9 @@ class Window:
 
     def span(self, outputs: Sequence[Dim]) -> Shape:
         """The extent of the padded image that so many neighbouring outputs read."""
-        return tuple(dims.simplify(last + 1) for last in self.padded([n - 1 for n in outputs], [k - 1 for k in self.kernel]))
+        return tuple(
+            dims.simplify(last + 1) for last in self.padded([n - 1 for n in outputs], [k - 1 for k in self.kernel])
+        )
 
     def padded(self, output: Sequence[Dim], tap: Sequence[Dim]) -> list[Dim]:
         """Where a tap of an output's window lies in the padded image."""
@@ -127,7 +131,7 @@ def image_operator(name: str, since: int = 1) -> Callable[[Callable[..., Any]], 
         @functools.wraps(function)
         def on_channels_first(x: Tensor, *others: Any, **attributes: Any) -> list[Tensor]:
             results = function(channels_last(x), *others, **attributes)
-            return [channels_first(result) for result in ([results] if isinstance(results, Tensor) else results)]
+            return [channels_first(result) for result in (results if isinstance(results, list) else [results])]
 
         IMAGE_OPERATORS.add(name)
         operator(name, since=since)(on_channels_first)

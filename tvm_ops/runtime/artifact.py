@@ -42,7 +42,7 @@ def read(file: BinaryIO, name: str) -> Contents:
 
     def part(offset: int, length: int) -> bytes:
         if offset + length > size:
-            raise Error(f"{name} is cut short or damaged: it has {size} bytes of {offset + length} or more; copy or compile it again")
+            raise Error(f"{name} is cut short or damaged: it ends after {size} bytes; copy or compile it again")
         file.seek(offset)
         return file.read(length)
 
@@ -59,15 +59,19 @@ def read(file: BinaryIO, name: str) -> Contents:
         raise foreign
     _, version, description_bytes, weights = header
     if version > FORMAT_VERSION:
-        raise Error(f"{name} has format version {version}, and this tvm-ops reads up to {FORMAT_VERSION}; upgrade tvm-ops")
+        raise Error(
+            f"{name} has format version {version}, and this tvm-ops reads up to {FORMAT_VERSION}; upgrade tvm-ops"
+        )
     try:
-        return Contents(json.loads(part(start + _HEADER.size, description_bytes)), start, start + weights, length - weights)
+        return Contents(
+            json.loads(part(start + _HEADER.size, description_bytes)), start, start + weights, length - weights
+        )
     except ValueError as error:
         raise Error(f"{name} is damaged: its description cannot be read; copy or compile it again") from error
 
 
 def write_head(file: BinaryIO, library: bytes, description: dict[str, Any], weights_bytes: int) -> int:
-    """Write all but the weights, and return where they go. The library's last segment is a stub, which this stretches."""
+    """Write all but the weights, and return where they go. This stretches the library's last segment, a stub."""
     text = json.dumps(description).encode()
     weights = aligned(_HEADER.size + len(text))
     image, length = bytearray(library), weights + weights_bytes
@@ -82,4 +86,4 @@ def write_head(file: BinaryIO, library: bytes, description: dict[str, Any], weig
         if _SECTION.unpack_from(image, entry)[0] == address:
             struct.pack_into("<QQ", image, entry + 24, start, length)
     file.write(image.ljust(start, b"\0") + _HEADER.pack(_MAGIC, FORMAT_VERSION, len(text), weights) + text)
-    return start + weights
+    return int(start + weights)

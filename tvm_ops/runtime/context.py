@@ -34,7 +34,9 @@ class Loaded:
         contents = artifact.read(file, name)
         self.description = contents.description
         if (architecture := self.description["target"]["architecture"]) != platform.machine():
-            raise Error(f"{name} is for {architecture}, and this machine is {platform.machine()}; compile it for this one")
+            raise Error(
+                f"{name} is for {architecture}, and this machine is {platform.machine()}; compile it for this one"
+            )
         file.seek(0)
         self.library = library = Library(file.read(contents.code_bytes))
         self._pool_owners[len(self._pool_owners) :] = [] if self._pool_owners else [library]

@@ -1,12 +1,11 @@
 """Loading native code from memory, so that nothing done to its file later can reach it."""
 
+import _ctypes
 import ctypes
 import itertools
 import os
 import weakref
 from typing import Any
-
-import _ctypes
 
 from tvm_ops.errors import Error, file_errors
 
@@ -17,7 +16,7 @@ class Library:
     """A shared library that is unloaded with this object."""
 
     def __init__(self, code: bytes) -> None:
-        with file_errors("load", "the library"), open(os.memfd_create("tvm-ops"), "wb") as file:
+        with file_errors("load", "the library"), os.fdopen(os.memfd_create("tvm-ops"), "wb") as file:
             file.write(code)
             file.flush()
             # The loader would take a path that it has seen for the same library, and descriptors are reused.

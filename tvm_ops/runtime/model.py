@@ -105,7 +105,10 @@ class Model:
 
     def kernel_seconds(self, feeds: Mapping[str, Any]) -> Array:
         """Run once, and return the time that each entry of `description["kernels"]` took."""
-        context, seconds = self._idle.pop() if self._idle else Context(self._loaded, self.threads), np.zeros(len(self.description["kernels"]))
+        context, seconds = (
+            self._idle.pop() if self._idle else Context(self._loaded, self.threads),
+            np.zeros(len(self.description["kernels"])),
+        )
         arrays = [_dense(feeds[port.name], port) for port in self.inputs]
         self._loaded.time_kernels(context.handle, seconds.ctypes.data)
         try:
@@ -143,11 +146,15 @@ def _dense(tensor: Any, port: Port) -> Array:
     """An aligned, row-major array with the tensor's elements, which is a copy only if it must be."""
     if not isinstance(tensor, np.ndarray | np.generic):
         if not hasattr(tensor, "__dlpack__"):
-            raise Error(f"the input {port.name!r} is {type(tensor).__name__}, and must be a NumPy array or a DLPack tensor")
+            raise Error(
+                f"the input {port.name!r} is {type(tensor).__name__}, and must be a NumPy array or a DLPack tensor"
+            )
         try:
             tensor = np.from_dlpack(tensor)
         except (BufferError, RuntimeError, TypeError) as error:
             raise Error(f"the input {port.name!r} cannot be read from the CPU through DLPack: {error}") from error
     if tensor.dtype.newbyteorder("=") != port.dtype:
-        raise Error(f"the input {port.name!r} is of {tensor.dtype}, and must be of {port.dtype}; convert it with astype")
-    return np.require(tensor, port.dtype, "CAE")
+        raise Error(
+            f"the input {port.name!r} is of {tensor.dtype}, and must be of {port.dtype}; convert it with astype"
+        )
+    return np.require(tensor, port.dtype, ("C", "A", "E"))

@@ -13,7 +13,7 @@ from tvm import ir, s_tir, tirx
 from tvm_ops.codegen.cpu import markers, ragged, tasks
 from tvm_ops.expr import dims, intrinsics
 from tvm_ops.expr.dims import Dim
-from tvm_ops.expr.walk import Expr, Var
+from tvm_ops.expr.walk import Expr, Var, dtype_of
 from tvm_ops.schedules.cpu import math
 from tvm_ops.targets import Cpu
 
@@ -44,7 +44,11 @@ def lower(scheduled: tirx.PrimFunc, operands: int, symbols: list[Var], name: str
         s_tir.transform.LowerMatchBuffer(),
         s_tir.transform.LowerOpaqueBlock(),
     )
-    arguments, scratch, status = _pointer("arguments", "int64"), _pointer("scratch", "uint8"), _pointer("status", "uint8")
+    arguments, scratch, status = (
+        _pointer("arguments", "int64"),
+        _pointer("scratch", "uint8"),
+        _pointer("status", "uint8"),
+    )
     first, end = tirx.Var("first_task", "int64"), tirx.Var("end_task", "int64")
 
     function = function.with_body(markers.lower_stores(function.body))
@@ -55,7 +59,7 @@ def lower(scheduled: tirx.PrimFunc, operands: int, symbols: list[Var], name: str
     body = ragged.split_vectors(markers.lower_prefetches(body))
     body, complaints = markers.lower_checks(body, status)
     body = intrinsics.unshield(tvm_ffi.structural_map(body, (ir.Call, _expand_math)))
-    body = tvm_ffi.structural_map(body, (tirx.Let, _hide_value))
+    body = tvm_ffi.structural_map(body, [(tirx.Let, _hide_value), ((tirx.EQ, tirx.NE), _compare_as_bytes)])
 
     unpacking = _unpack(arguments, list(function.params)[:operands], symbols)
     attributes = {"global_symbol": name, "calling_conv": _C_CALLING_CONVENTION, "tirx.noalias": True}
@@ -72,7 +76,8 @@ def lower(scheduled: tirx.PrimFunc, operands: int, symbols: list[Var], name: str
 
 def generate(module: tvm.IRModule, cpu: Cpu) -> tvm.runtime.Module:
     with llvm_target(cpu) as target:
-        return tvm.get_global_func("target.build.llvm")(tirx.transform.LowerIntrin()(module), target)
+        module = tirx.transform.ConvertSSA()(tirx.transform.LowerIntrin()(module))
+        return tvm.get_global_func("target.build.llvm")(module, target)
 
 
 def _run(function: tirx.PrimFunc, *passes: Any) -> tirx.PrimFunc:
@@ -87,7 +92,11 @@ def _unpack(arguments: Var, buffers: list[Var], symbols: list[Var]) -> list[tirx
     """LLVM still knows that the buffers don't overlap: TVM gives each one an alias class of its own."""
     words = tirx.decl_buffer([len(buffers) + len(symbols)], "int64", "words", layout=None)
     statements = [tirx.DeclBuffer(words, data=arguments)]
-    statements += [tirx.Bind(symbol, words[dims.as_expr(index)]) for index, symbol in enumerate(symbols, len(buffers))]
+    for index, symbol in enumerate(symbols, len(buffers)):
+        # A division is cheaper where TVM can see that its operands are not negative.
+        word = tirx.Var("word", "int64")
+        value = tirx.Max(word, dims.as_expr(0)) if dims.decide(symbol >= 0) else word
+        statements += [tirx.Bind(word, words[dims.as_expr(index)]), tirx.Bind(symbol, value)]
     for index, buffer in enumerate(buffers):
         address = ir.Call("tirx.reinterpret", [words[dims.as_expr(index)]], ret_ty=ir.PointerType(buffer.ty.dtype))
         statements.append(tirx.DeclBuffer(buffer, data=address))
@@ -105,3 +114,8 @@ def _expand_math(call: Expr) -> Expr:
 def _hide_value(binding: Expr) -> Expr:
     """Put a cast that costs nothing around a name's value. TVM's range analysis looks there, and fails on vectors."""
     return tirx.Let(binding.var, ir.Call("tirx.reinterpret", [binding.value], ret_ty=binding.value.ty), binding.body)
+
+
+def _compare_as_bytes(test: Expr) -> Expr:
+    """TVM would compare Booleans as floats."""
+    return type(test)(test.a.astype("uint8"), test.b.astype("uint8")) if dtype_of(test.a) == "bool" else test

@@ -40,7 +40,9 @@ def lower_prefetches(body: tirx.Stmt) -> tirx.Stmt:
     if not any(call.op.name == markers.PREFETCH for call in find_all(body, ir.Call)):
         return body
     hoisted = tvm_ffi.structural_map(body, (tirx.For, hoist))
-    return tvm_ffi.structural_map(hoisted, (ir.Call, lambda call: call.args[0] if call.op.name == markers.PREFETCH else call))
+    return tvm_ffi.structural_map(
+        hoisted, (ir.Call, lambda call: call.args[0] if call.op.name == markers.PREFETCH else call)
+    )
 
 
 def _prefetch(place: Expr) -> tirx.Stmt:

@@ -15,7 +15,9 @@ from tvm_ops.expr.walk import Expr, Var, dtype_of, find_all, substitute, variabl
 
 
 def split_vectors(body: tirx.Stmt) -> tirx.Stmt:
-    return tvm_ffi.structural_map(body, (tirx.For, lambda loop: _split(loop) if loop.kind == tirx.ForKind.VECTORIZED else loop))
+    return tvm_ffi.structural_map(
+        body, (tirx.For, lambda loop: _split(loop) if loop.kind == tirx.ForKind.VECTORIZED else loop)
+    )
 
 
 def _split(loop: tirx.For) -> tirx.Stmt:

@@ -49,7 +49,9 @@ def run_range(body: tirx.Stmt, first: Var, end: Var) -> tuple[tirx.Stmt, Dim]:
     indices = dims.unravel(run, [dims.simplify(loop.extent) for loop in outer])
     within = _count(last.loop_var, start, stop, [_serial(inner)])
     bindings = [tirx.Bind(loop.loop_var, index) for loop, index in zip(outer, indices)]
-    runs = _count(run, tirx.truncdiv(first, length), tirx.truncdiv(end - 1, length) + 1, [*bindings, within])
+    runs = _count(
+        run, tirx.max(tirx.truncdiv(first, length), dims.as_expr(0)), tirx.ceildiv(end, length), [*bindings, within]
+    )
     return tirx.stmt_seq(*declarations, runs), dims.product(loop.extent for loop in loops)
 
 

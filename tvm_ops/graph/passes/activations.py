@@ -6,7 +6,8 @@ import onnx_ir as ir
 
 from tvm_ops.graph import values
 from tvm_ops.graph.passes.products import Product, addend_to, product_at, product_of
-from tvm_ops.graph.rewrite import Builder, Rule, argument, either_order, is_about, made_only_for_us, name_of
+from tvm_ops.graph.rewrite import Rule, argument, either_order, is_about, made_only_for_us, name_of
+from tvm_ops.graph.values import Builder
 
 _CUBIC = 0.044715
 

@@ -8,7 +8,6 @@ from tvm_ops.expr import dims
 from tvm_ops.graph import values
 from tvm_ops.graph.passes.products import product_of
 from tvm_ops.graph.rewrite import (
-    Builder,
     Rule,
     argument,
     either_order,
@@ -17,6 +16,7 @@ from tvm_ops.graph.rewrite import (
     same_shape,
     scalar_beside,
 )
+from tvm_ops.graph.values import Builder
 from tvm_ops.ops.registry import DIALECT
 
 
@@ -39,8 +39,9 @@ def attention(node: ir.Node, op: Builder) -> ir.Value | None:
         if mask is not None and values.is_constant(mask) and not values.constant(mask).any():
             mask = None
         keep = op("Not", keep) if keep_is_inverted else keep
-        options = {"scale": float(scale * query_scale * key_scale), "fill": fill, "zero_nan": int(zero_nan)}
-        return op(f"{DIALECT}.Attention", queries, keys, value_rows, mask, keep, **options)
+        scale = float(scale * query_scale * key_scale)
+        operands = queries, keys, value_rows, mask, keep
+        return op(f"{DIALECT}.Attention", *operands, scale=scale, fill=fill, zero_nan=int(zero_nan))
     return None
 
 

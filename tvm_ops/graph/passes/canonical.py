@@ -4,7 +4,8 @@ import onnx_ir as ir
 
 from tvm_ops.expr import dtypes
 from tvm_ops.graph import values
-from tvm_ops.graph.rewrite import Builder, Rule, argument, ints, name_of, number_like, same_shape, scalar_beside
+from tvm_ops.graph.rewrite import Rule, argument, name_of, number_like, same_shape, scalar_beside
+from tvm_ops.graph.values import Builder
 from tvm_ops.ops.registry import DIALECT
 
 
@@ -57,11 +58,11 @@ def global_pools_to_reductions(node: ir.Node, op: Builder) -> ir.Value | None:
     reduction = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"}.get(name_of(node))
     if reduction is None:
         return None
-    return op(reduction, node.inputs[0], ints(*range(2, values.info(node.inputs[0]).rank)), noop_with_empty_axes=1)
+    return op(reduction, node.inputs[0], [*range(2, values.info(node.inputs[0]).rank)], noop_with_empty_axes=1)
 
 
 def _per_channel(op: Builder, vector: ir.Value | None, x: ir.Value) -> ir.Value:
-    return op("Reshape", vector, ints(-1, *[1] * (values.info(x).rank - 2)))
+    return op("Reshape", vector, [-1, *[1] * (values.info(x).rank - 2)])
 
 
 def batch_norm_to_affine(node: ir.Node, op: Builder) -> ir.Value | None:

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from tvm_ops.graph import calls, support, values
-from tvm_ops.graph.rewrite import Builder, Rule, argument, ints, made_by, name_of
+from tvm_ops.graph.rewrite import Rule, argument, made_by, name_of
+from tvm_ops.graph.values import Builder
 from tvm_ops.ops import registry
 from tvm_ops.ops.reduction import REDUCTIONS, reduced_axes
 from tvm_ops.ops.registry import DIALECT, Kind, Pattern
@@ -35,19 +36,25 @@ def _order(transpose: ir.Node) -> list[int]:
 
 def _is_sinking(value: ir.Value | None, rank: int) -> bool:
     transpose = made_by(value, "Transpose")
-    return transpose is not None and rank > 2 and _order(transpose) == to_channels_first(rank)
+    if transpose is None or rank < 3 or _order(transpose) != to_channels_first(rank):
+        return False
+    # A model's own swap of the last two of three axes is more likely a transformer's than an image's.
+    return rank > 3 or "is_layout" in transpose.outputs[0].meta
 
 
 def _last(op: Builder, x: ir.Value, rank: int) -> ir.Value:
     """`x`, as it broadcasts against an image of that rank, with channels last."""
     own = values.info(x).rank
     if own and own < rank:
-        x = op("Unsqueeze", x, ints(*range(rank - own)))
+        x = op("Unsqueeze", x, [*range(rank - own)])
     return transposed(op, x, to_channels_last(rank)) if own else x
 
 
 def _first(op: Builder, results: Sequence[ir.Value]) -> list[ir.Value]:
-    return [transposed(op, result, to_channels_first(values.info(result).rank)) for result in results]
+    restored = [transposed(op, result, to_channels_first(values.info(result).rank)) for result in results]
+    for value in restored:
+        value.meta["is_layout"] = True
+    return restored
 
 
 def _moved(axis: int, rank: int) -> int:
@@ -67,7 +74,7 @@ def _rebuilt(node: ir.Node, op: Builder, last: bool = True, **changes: object) -
         elif formal.kind == Kind.TENSOR:
             inputs.append(None if bound is None else _last(op, bound, rank))
         else:
-            inputs.append(values.operand(node, position) or (None if bound is None else ints(*bound)))
+            inputs.append(values.operand(node, position) or (None if bound is None else [int(each) for each in bound]))
     attributes = {name: value for name, value in call.attributes.items() if name != "outputs"} | changes
     results = op(name_of(node), *inputs, outputs=len(node.outputs), **attributes)
     return _first(op, results) if last else list(results)
@@ -83,7 +90,9 @@ def image_operators(node: ir.Node, op: Builder) -> list[ir.Value] | None:
 
 
 def compose_transposes(node: ir.Node, op: Builder) -> ir.Value | None:
-    if name_of(node) != "Transpose" or not (made_by(node.inputs[0], "Transpose") or _order(node) == sorted(_order(node))):
+    if name_of(node) != "Transpose" or not (
+        made_by(node.inputs[0], "Transpose") or _order(node) == sorted(_order(node))
+    ):
         return None
     return transposed(op, values.operands(node)[0], _order(node))
 
@@ -107,14 +116,14 @@ def sink(node: ir.Node, op: Builder) -> list[ir.Value] | None:
     if name == "Slice":
         axes = argument(node, "axes")
         sliced = range(len(argument(node, "starts"))) if axes is None else axes.ravel()
-        return _rebuilt(node, op, axes=ints(*(_moved(axis, rank) for axis in sliced)))
+        return _rebuilt(node, op, axes=[_moved(axis, rank) for axis in sliced])
     return _sink_through_reduction(node, op, rank) if name in REDUCTIONS else None
 
 
 def _sink_through_reduction(node: ir.Node, op: Builder, rank: int) -> list[ir.Value]:
     axes = reduced_axes(rank, argument(node, "axes"), argument(node, "noop_with_empty_axes"))
     keeps_rank = bool(argument(node, "keepdims"))
-    results = _rebuilt(node, op, keeps_rank, axes=ints(*(_moved(axis, rank) for axis in axes)))
+    results = _rebuilt(node, op, keeps_rank, axes=[_moved(axis, rank) for axis in axes])
     if keeps_rank:
         return results
     remaining = [axis for axis in to_channels_last(rank) if axis not in axes]

@@ -4,7 +4,6 @@ import onnx_ir as ir
 
 from tvm_ops.graph import values
 from tvm_ops.graph.rewrite import (
-    Builder,
     Rule,
     argument,
     either_order,
@@ -13,6 +12,7 @@ from tvm_ops.graph.rewrite import (
     name_of,
     scalar_beside,
 )
+from tvm_ops.graph.values import Builder
 from tvm_ops.ops.reduction import reduced_axes
 from tvm_ops.ops.registry import DIALECT
 
@@ -21,9 +21,9 @@ def layer_norm(node: ir.Node, op: Builder) -> ir.Value | None:
     """`(x - mean) / sqrt(mean((x - mean)²) + epsilon)`"""
     for centered, deviation in _quotients(node):
         root = made_only_for_us(deviation, "Sqrt")
-        for variance, epsilon in either_order(made_only_for_us(root and root.inputs[0], "Add")):
+        for variance, epsilon in either_order(made_only_for_us(values.operand(root, 0), "Add")):
             spread, number = made_only_for_us(variance, "ReduceMean"), scalar_beside(variance, epsilon)
-            square = made_only_for_us(spread and spread.inputs[0], "Mul")
+            square = made_only_for_us(values.operand(spread, 0), "Mul")
             if spread is None or number is None or square is None or (axes := _kept_axes(spread)) is None:
                 continue
             # Some exporters subtract the mean twice over.
@@ -47,14 +47,16 @@ def _quotients(node: ir.Node) -> list[tuple[ir.Value | None, ir.Value | None]]:
 
 
 def _kept_axes(mean: ir.Node) -> list[int] | None:
-    axes = reduced_axes(values.info(mean.inputs[0]).rank, argument(mean, "axes"), argument(mean, "noop_with_empty_axes"))
+    axes = reduced_axes(
+        values.info(mean.inputs[0]).rank, argument(mean, "axes"), argument(mean, "noop_with_empty_axes")
+    )
     return axes if axes and argument(mean, "keepdims") else None
 
 
 def _centered_source(value: ir.Value | None, axes: list[int]) -> ir.Value | None:
     """The `x` of a value that is `x - mean(x)` over those axes."""
     difference = made_by(value, "Sub")
-    mean = made_by(difference and difference.inputs[1], "ReduceMean")
+    mean = made_by(values.operand(difference, 1), "ReduceMean")
     if difference is None or mean is None or mean.inputs[0] is not difference.inputs[0] or _kept_axes(mean) != axes:
         return None
     return mean.inputs[0]

@@ -5,7 +5,8 @@ import onnx_ir as ir
 
 from tvm_ops.expr import dims
 from tvm_ops.graph import values
-from tvm_ops.graph.rewrite import Builder, Rule, either_order, ints, made_only_for_us, name_of, same_shape
+from tvm_ops.graph.rewrite import Rule, either_order, made_only_for_us, name_of, same_shape
+from tvm_ops.graph.values import Builder
 
 
 def into_convolution(node: ir.Node, op: Builder) -> ir.Value | None:
@@ -17,13 +18,13 @@ def into_convolution(node: ir.Node, op: Builder) -> ir.Value | None:
         if not all(map(values.is_constant, values.operands(conv)[1:])):
             continue
         filters, *window = values.info(weights).shape
-        vector = op("Expand", op("Reshape", term, ints(-1)), ints(filters))
+        vector = op("Expand", op("Reshape", term, [-1]), [filters])
         if name_of(node) == "Add":
             bias = vector if bias is None else op("Add", bias, vector)
         else:
-            weights = op("Mul", weights, op("Reshape", vector, ints(filters, *[1] * len(window))))
+            weights = op("Mul", weights, op("Reshape", vector, [filters, *[1] * len(window)]))
             bias = None if bias is None else op("Mul", bias, vector)
-        return op("Conv", x, weights, bias, **values.attributes(conv))
+        return op("Conv", x, weights, bias, outputs=None, **values.attributes(conv))
     return None
 
 

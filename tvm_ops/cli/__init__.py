@@ -1,0 +1,34 @@
+"""The `tvm-ops` command. Each module of `commands` is one subcommand, with `add_arguments` and `run`."""
+
+import argparse
+import importlib
+import pkgutil
+import sys
+from collections.abc import Sequence
+
+import tvm_ops
+from tvm_ops.cli import commands
+from tvm_ops.errors import Error, compiler_installed
+
+_INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("tvm-ops", description="Compile an ONNX model to one shared library, and run it.")
+    parser.add_argument("--version", action="version", version=f"tvm-ops {tvm_ops.__version__}")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in pkgutil.iter_modules(commands.__path__):
+        command = importlib.import_module(f"{commands.__name__}.{module.name}")
+        subparser = subparsers.add_parser(module.name, help=command.__doc__, description=command.__doc__)
+        command.add_arguments(subparser)
+        subparser.set_defaults(run=command.run)
+    options = parser.parse_args(arguments)
+    try:
+        with compiler_installed():
+            options.run(options)
+    except Error as error:
+        print(f"tvm-ops: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return 0

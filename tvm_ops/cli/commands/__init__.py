@@ -1,0 +1,1 @@
+"""A module for each subcommand. They import the compiler only when they run: `run` and `--help` need none."""

@@ -1,0 +1,63 @@
+"""The options that several commands share."""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import tvm_ops
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    """Those that say what is to be built."""
+    parser.add_argument("--target", default="host", help="the machine to compile for (default: this one)")
+    parser.add_argument(
+        "--shape", type=_shape, action="append", default=[], metavar="INPUT:1x3x224x224", help="fix an input's shape"
+    )
+    parser.add_argument(
+        "--dim", type=_dim, action="append", default=[], metavar="NAME=SIZE", help="fix an open dimension"
+    )
+
+
+def add_compile_options(parser: argparse.ArgumentParser) -> None:
+    add_model_options(parser)
+    parser.add_argument("--dump-ir", type=Path, metavar="FOLDER", help="write each level of the IR as text")
+
+
+def add_threads_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--threads", type=int, help="the most threads to use (default: all that the process may use)")
+
+
+def add_json_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="report as JSON")
+
+
+def model_arguments(options: argparse.Namespace) -> dict[str, Any]:
+    return {"target": options.target, "shapes": dict(options.shape), "dims": dict(options.dim)}
+
+
+def compile_to(model: Any, output: Path, options: argparse.Namespace) -> Path:
+    return tvm_ops.compile(
+        model, output, **model_arguments(options), dump_ir=options.dump_ir, progress=sys.stderr.isatty()
+    )
+
+
+def compile_and_load(model: Any, options: argparse.Namespace) -> tvm_ops.Model:
+    with tempfile.TemporaryDirectory() as folder:
+        return tvm_ops.load(compile_to(model, Path(folder, "model.so"), options), options.threads)
+
+
+def _shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, sizes = text.rpartition(":")  # A name may hold colons, as TensorFlow's do.
+    parts = sizes.split("x") if sizes else []
+    if not name or not all(part.isdecimal() for part in parts):
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form INPUT:1x3x224x224")
+    return name, tuple(map(int, parts))
+
+
+def _dim(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name or not size.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=SIZE")
+    return name, int(size)
