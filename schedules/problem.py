@@ -14,11 +14,11 @@ from tvm_ops.expr import dims, dtypes
 from tvm_ops.expr.dims import Dim, Shape
 from tvm_ops.expr.inline import Reader, Sources, element
 from tvm_ops.expr.tensor_info import TensorInfo
-from tvm_ops.expr.walk import Expr, Tensor, Var, find_all, identity, is_reduction, stages, variables
+from tvm_ops.expr.walk import Expr, Tensor, Var, identity, is_reduction, stages, variables
 from tvm_ops.schedules import markers
 from tvm_ops.targets import Cpu
 
-_ANY_LENGTH = 1 << 56
+ANY_LENGTH = 1 << 56
 
 
 class Operand:
@@ -26,7 +26,7 @@ class Operand:
 
     def __init__(self, info: TensorInfo, is_constant: bool = False) -> None:
         self.info, self.is_constant = info.replace(start=0), is_constant
-        self.flat: Tensor = te.placeholder([dims.as_expr(_ANY_LENGTH)], dtypes.storage(info.dtype), "buffer")
+        self.flat: Tensor = te.placeholder([dims.as_expr(ANY_LENGTH)], dtypes.storage(info.dtype), "buffer")
 
     @property
     def shape(self) -> Shape:
@@ -115,7 +115,7 @@ class Problem:
         """Add a nest whose last stage is `tiles`, which stores through `Operand.store`."""
         known = {identity(operand.flat): operand for operand in (*self.buffers, *self.temporaries)}
         operands = [known[identity(stage)] for stage in stages([tiles]) if identity(stage) in known]
-        function = _with_closed_regions(te.create_prim_func([*(operand.flat for operand in operands), tiles]))
+        function = _with_plain_regions(te.create_prim_func([*(operand.flat for operand in operands), tiles]))
         written = known[identity(tiles.op.body[0].args[0].args[0])]
         self.nests.append(Nest(function, operands, [written], self._symbols_in(function), schedule, str(description)))
 
@@ -136,16 +136,24 @@ class Problem:
         self.nests = nests
 
 
-def _with_closed_regions(function: tirx.PrimFunc) -> tirx.PrimFunc:
-    """Where an index is a let-bound name, as a gather's is, TVM lets the name escape into the block's read region."""
-    names = {binding.var for binding in find_all(function.body, tirx.Let)}
+def _with_plain_regions(function: tirx.PrimFunc) -> tirx.PrimFunc:
+    """Declare that a block reads all of each axis that it does not index by one of its own axes.
 
-    def close(read: ir.TensorRegion) -> ir.TensorRegion:
-        if names.isdisjoint(variables(read.region)):
-            return read
-        return tirx.BufferRegion(read.source, [ir.Range(extent) for extent in read.source.shape])
+    Stages share their outer axes and are whole along the others, so `compute_at` needs no more. TVM's own bounds of
+    computed indices are too loose to prove anything with where sizes are open, and may hold let-bound names.
+    """
 
-    return tvm_ffi.structural_map(function, (ir.TensorRegion, close))
+    def simplify(block: s_tir.SBlock) -> s_tir.SBlock:
+        own = {axis.var for axis in block.iter_vars}
+
+        def plain(span: ir.Range, extent: Expr) -> ir.Range:
+            return span if isinstance(span.min, ir.Var) and span.min in own else ir.Range(extent)
+
+        reads = [tirx.BufferRegion(read.source, [*map(plain, read.region, read.source.shape)]) for read in block.reads]
+        parts = (block.writes, block.name_hint, block.body, block.init, block.alloc_buffers, block.match_buffers)
+        return s_tir.SBlock(block.iter_vars, reads, *parts, block.annotations)
+
+    return tvm_ffi.structural_map(function, (s_tir.SBlock, simplify))
 
 
 def always(value: Expr) -> Reader:

@@ -5,7 +5,8 @@ from tvm import ir, tirx
 
 from tvm_ops.expr import dims, dtypes, intrinsics
 from tvm_ops.expr.dims import Dim
-from tvm_ops.expr.walk import Var, find_all, variables
+from tvm_ops.expr.walk import Var, find_all, substitute, variables
+from tvm_ops.schedules.problem import ANY_LENGTH
 
 # Register tiles stay below this. Threads may have small stacks, so anything larger goes to scratch.
 _LARGEST_ON_STACK = 4096
@@ -16,6 +17,7 @@ _CYCLES_PER_FUNCTION = 10
 def move_to_scratch(body: tirx.Stmt, scratch: Var) -> tuple[tirx.Stmt, Dim]:
     """Return the body, and the bytes of scratch that one thread needs."""
     total: Dim = 0
+    moved: dict[Var, Var] = {}
 
     def move(allocation: tirx.AllocBuffer) -> tirx.Stmt:
         nonlocal total
@@ -24,9 +26,11 @@ def move_to_scratch(body: tirx.Stmt, scratch: Var) -> tuple[tirx.Stmt, Dim]:
         if isinstance(size, int) and size <= _LARGEST_ON_STACK:
             return allocation
         offset, total = total, dims.simplify(total + dims.ceil_div(size, _ALIGNMENT) * _ALIGNMENT)
-        return tirx.DeclBuffer(buffer, data=tirx.handle_add_byte_offset(scratch, dims.as_expr(offset)))
+        # TVM would lower a division in an open shape at the declaration alone, and so part it from its uses.
+        moved[buffer] = tirx.decl_buffer([dims.as_expr(ANY_LENGTH)], buffer.dtype, buffer.name, layout=None)
+        return tirx.DeclBuffer(moved[buffer], data=tirx.handle_add_byte_offset(scratch, dims.as_expr(offset)))
 
-    return tvm_ffi.structural_map(body, (tirx.AllocBuffer, move)), total
+    return substitute(tvm_ffi.structural_map(body, (tirx.AllocBuffer, move)), moved), total
 
 
 def run_range(body: tirx.Stmt, first: Var, end: Var) -> tuple[tirx.Stmt, Dim]:
