@@ -32,11 +32,13 @@ class Cpu:
 
 _X86_64_V3 = ("sse4_2", "popcnt", "avx", "avx2", "fma", "f16c", "bmi1", "bmi2", "abm", "movbe")
 _X86_64_V4 = (*_X86_64_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+_VNNI = (*_X86_64_V4, "avx512_vnni")
 
 # Within an architecture, the best target comes first.
 CPUS = {
     cpu.name: cpu
     for cpu in (
+        Cpu("x86-avx512-vnni", "x86_64", "x86-64-v4", _VNNI, 64, 32, 32 * KIB, 1024 * KIB, ("+avx512vnni",)),
         Cpu("x86-avx512", "x86_64", "x86-64-v4", _X86_64_V4, 64, 32, 32 * KIB, 1024 * KIB),
         Cpu("x86-avx2", "x86_64", "x86-64-v3", _X86_64_V3, 32, 16, 32 * KIB, 512 * KIB),
         Cpu("x86-sse2", "x86_64", "x86-64", (), 16, 16, 32 * KIB, 256 * KIB),

@@ -29,10 +29,11 @@ class DirectConvolution(Product):
     """Serves pointwise, strided, dilated and grouped convolutions, and a first layer on a channels-first image."""
 
     name = "direct"
+    decline_types = staticmethod(decline_unless_float32)
 
     @classmethod
     def validate(cls, problem: Problem) -> str | None:
-        return decline_unless_float32(problem)
+        return cls.decline_types(problem)
 
     @classmethod
     def reads_any_layout(cls, position: int, info: TensorInfo, target: Cpu) -> bool:
@@ -43,24 +44,34 @@ class DirectConvolution(Product):
         image, weights = problem.operands[:2]
         filters, channels, *kernel = weights.shape
         groups, pixels = problem.attributes.get("group", 1), problem.result.destination.shape[:-1]
-        depth = (channels, *kernel) if _is_planar(image) else (*kernel, channels)
+        depth = (channels, *kernel) if is_planar(image) else (*kernel, channels)
         return Sizes(groups, dims.product(pixels), dims.simplify(filters // groups), depth)
 
-    def factors(self, problem: Problem) -> Factors:
+    def readers(self, problem: Problem) -> tuple[Callable[..., Expr], Callable[..., Expr]]:
+        """The image at `(group, output pixel, depth indices)`, and the weights at `(filter, depth indices)`."""
         image, weights = problem.operands[:2]
-        sizes, window, finisher = self.sizes(problem), window_of(problem), problem.finisher()
-        pixels, padded = problem.result.destination.shape[:-1], _padded(problem, image, window)
+        window = window_of(problem)
+        padded = _padded(problem, image, window)
 
         def channel_and_tap(k: Sequence[Dim]) -> tuple[Dim, Sequence[Dim]]:
-            return (k[0], k[1:]) if _is_planar(image) else (k[-1], k[:-1])
+            return (k[0], k[1:]) if is_planar(image) else (k[-1], k[:-1])
 
         def read(group: Dim, pixel: Sequence[Dim], k: Sequence[Dim]) -> Expr:
             channel, tap = channel_and_tap(k)
             return padded(pixel[0], *window.padded(pixel[1:], tap), group * weights.shape[1] + channel)
 
-        def weight(group: Sequence[Expr], k: Sequence[Expr], column: Expr) -> Expr:
+        def weight(filter_: Dim, k: Sequence[Dim]) -> Expr:
             channel, tap = channel_and_tap(k)
-            return weights(group[0] * sizes.columns + column, channel, *tap)
+            return weights(filter_, channel, *tap)
+
+        return read, weight
+
+    def factors(self, problem: Problem) -> Factors:
+        sizes, finisher, (read, weight_of) = self.sizes(problem), problem.finisher(), self.readers(problem)
+        pixels = problem.result.destination.shape[:-1]
+
+        def weight(group: Sequence[Expr], k: Sequence[Expr], column: Expr) -> Expr:
+            return weight_of(group[0] * sizes.columns + column, k)
 
         origin = [0] * len(sizes.depth)
         reading = axes.merge(pixels, lambda *i: read(0, i, origin))
@@ -75,7 +86,7 @@ class DirectConvolution(Product):
         )
 
 
-def _is_planar(image: Operand) -> bool:
+def is_planar(image: Operand) -> bool:
     """Whether a channel's pixels are neighbours in memory, as in a model's input."""
     return dims.is_constant(image.shape[-1], 1) or not dims.is_constant(image.info.steps[-1], 1)
 
@@ -86,7 +97,7 @@ def _padded(problem: Problem, image: Operand, window: Window) -> Callable[..., E
         return image
     batch, *_, channels = image.shape
     span = window.span(window.output)
-    if not _is_planar(image):
+    if not is_planar(image):
         return materialize(problem, [batch, *span, channels], lambda n, *i: window.read(image, n, i[:-1], i[-1], 0))
     planes = materialize(
         problem, [batch, channels, *span], lambda n, c, *position: window.read(image, n, position, c, 0)

@@ -1,6 +1,6 @@
 """MatMul, batched or not, down to a vector times a matrix."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tvm_ops.expr import dims
@@ -19,6 +19,7 @@ from tvm_ops.targets import Cpu
 @dataclass(frozen=True)
 class MatMul(Product):
     name = "matmul"
+    decline_types = staticmethod(decline_unless_float32)
 
     @classmethod
     def validate(cls, problem: Problem) -> str | None:
@@ -27,7 +28,7 @@ class MatMul(Product):
             return "the product has one column, which fills no vector"
         if not b.is_constant and dims.is_constant(cls.sizes(problem).rows, 1):
             return "packing a matrix that is read once costs more than the product"
-        return decline_unless_float32(problem)
+        return cls.decline_types(problem)
 
     @classmethod
     def reads_any_layout(cls, position: int, info: TensorInfo, target: Cpu) -> bool:
@@ -39,19 +40,25 @@ class MatMul(Product):
         depth, columns = problem.inputs[1].shape[-2:]
         return Sizes(dims.product(batch), dims.product(rows), columns, (depth,))
 
+    def readers(self, problem: Problem) -> tuple[Callable[..., Expr], Callable[..., Expr]]:
+        """Each matrix's element, by its own indices."""
+        a, b = problem.inputs
+        return a, b
+
     def factors(self, problem: Problem) -> Factors:
         a, b = problem.inputs
-        *matrices, depth, columns = b.shape
+        *matrices, _, columns = b.shape
+        depth, (left, right) = self.sizes(problem).depth, self.readers(problem)
         batch_shape, row_shape = _batch_and_rows(problem)
         outer, stacked = (*batch_shape, *row_shape), problem.result.destination.shape[: -min(a.info.rank, 2)]
         finisher = problem.finisher()
 
         def read(indices: Sequence[Dim], k: Dim) -> Expr:
-            return a(*broadcast_indices(a.shape[:-2], indices, stacked), *indices[len(stacked) :], k)
+            return left(*broadcast_indices(a.shape[:-2], indices, stacked), *indices[len(stacked) :], k)
 
         cut = len(batch_shape)
         reading = axes.merge(outer, lambda *i: read(i, 0), [cut]).cut(cut)
-        writing = axes.merge(outer, lambda *i: finisher([*i, 0], like(0, a(*[0] * a.info.rank))), [cut]).cut(cut)
+        writing = axes.merge(outer, lambda *i: finisher([*i, 0], like(0, left(*[0] * a.info.rank))), [cut]).cut(cut)
 
         def matrix(batch: Expr) -> Sequence[Dim]:
             indices = dims.unravel(batch, batch_shape) + [0] * (len(stacked) - cut)
@@ -59,7 +66,7 @@ class MatMul(Product):
 
         return Factors(
             left=lambda batch, row, k: read(reading[0].at(batch) + reading[1].at(row), *k),
-            right=Panels.pack(problem, matrices, [depth], columns, self.tile.columns, lambda m, k, n: b(*m, *k, n)),
+            right=Panels.pack(problem, matrices, depth, columns, self.tile.columns, lambda m, k, n: right(*m, *k, n)),
             matrix=matrix,
             finish=lambda batch, row, column, *rest: finisher(
                 [*writing[0].at(batch), *writing[1].at(row), column], *rest

@@ -45,6 +45,10 @@ class Sliding(TiledImplementation):
     def terms(self, problem: Problem) -> tuple[Reducer, Expr, Callable[..., Expr]]:
         """The reduction, the padding's value, and the term for `(pixel, tap indices, channel vector, lane)`."""
 
+    def widen(self, pixel: Expr) -> Expr:
+        """What the patch holds for an element of the image."""
+        return pixel
+
     @classmethod
     def candidates(cls, problem: Problem) -> Iterator[Self]:
         window, cpu = window_of(problem), problem.target
@@ -87,7 +91,7 @@ class Sliding(TiledImplementation):
             position = [start + step for start, step in zip(window.padded(corner, [0] * rank), offset)]
             channel = (first + vector) * lanes + lane
             exists = window.inside(position) + below(channel, channels, groups * vectors * lanes)
-            return guarded(exists, image(n, *window.unpadded(position), channel), fill)
+            return guarded(exists, self.widen(image(n, *window.unpadded(position), channel)), fill)
 
         patch = compute([*tasks, *window.span(size), vectors, lanes], copy, "patch")
 
@@ -125,24 +129,25 @@ class Sliding(TiledImplementation):
 @dataclass(frozen=True)
 class DepthwiseConvolution(Sliding):
     name = "depthwise"
+    decline_types = staticmethod(decline_unless_float32)
 
     @classmethod
     def validate(cls, problem: Problem) -> str | None:
         filters, depth, *_ = problem.operands[1].shape
         if not (dims.is_constant(depth, 1) and dims.same(filters, problem.attributes.get("group", 1))):
             return "a filter reads several channels, or a channel has several filters"
-        return "it has one channel" if dims.is_constant(filters, 1) else decline_unless_float32(problem)
+        return "it has one channel" if dims.is_constant(filters, 1) else cls.decline_types(problem)
 
     def terms(self, problem: Problem) -> tuple[Reducer, Expr, Callable[..., Expr]]:
-        weights, lanes = problem.operands[1], problem.target.lanes
-        filters, _, *kernel = weights.shape
+        weight = self.packed(problem, problem.operands[1])
+        return reducers.SUM, literal(0, "float32"), lambda pixel, *where: pixel * weight(*where)
+
+    def packed(self, problem: Problem, weights: Callable[..., Expr]) -> Callable[..., Expr]:
+        """The weight for `(tap indices, channel vector, lane)`."""
+        (filters, _, *kernel), lanes = problem.operands[1].shape, problem.target.lanes
         packed = Panels.pack(problem, [], kernel, filters, lanes, lambda _, tap, channel: weights(channel, 0, *tap))
         last = dims.as_expr(packed.buffer.shape[0] - 1)
-        return (
-            reducers.SUM,
-            literal(0, "float32"),
-            lambda pixel, tap, vector, lane: pixel * packed.buffer(tirx.Min(vector, last), *tap, lane),
-        )
+        return lambda tap, vector, lane: packed.buffer(tirx.Min(vector, last), *tap, lane)
 
 
 @dataclass(frozen=True)

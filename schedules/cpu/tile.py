@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Dim
-from tvm_ops.expr.walk import Expr, Tensor
+from tvm_ops.expr.walk import Expr, Tensor, dtype_of
 from tvm_ops.ops.build import compute, guarded
 from tvm_ops.ops.reducers import SUM, over
 from tvm_ops.schedules import markers
+from tvm_ops.schedules.cpu.dot import dot
 from tvm_ops.schedules.cpu.elementwise import materialize
 from tvm_ops.schedules.cpu.loops import Loop, Schedule, accumulate, below
 from tvm_ops.schedules.problem import Operand, Problem
@@ -73,14 +74,18 @@ def multiply(
     """A tile for each index of `outer`.
 
     `factors(outer indices, row, column, depth indices)` gives the scalar, which must not depend on the column, and
-    the vector's element, which must not depend on the row.
+    the vector's element, which must not depend on the row. They are floats, or the words of `dot`.
     """
 
     def element(*indices: Expr) -> Expr:
         *place, row, vector, lane = indices
-        return over(SUM, depth, lambda *k: math.prod(factors(place, row, vector * tile.lanes + lane, k)))
+        return over(SUM, depth, lambda *k: _times(*factors(place, row, vector * tile.lanes + lane, k)))
 
     return compute([*outer, *tile.shape], element, name)
+
+
+def _times(left: Expr, right: Expr) -> Expr:
+    return dot(left, right) if dtype_of(left) == "int32" else left * right
 
 
 def schedule_multiply(sch: Schedule, name: str, at: Loop, unroll: int = 4) -> None:
