@@ -67,7 +67,7 @@ class Nest:
     function: tirx.PrimFunc  # Its parameters are the buffers of `operands`, and then perhaps that of its last stage.
     operands: list[Operand]
     written: list[Operand]
-    symbols: list[Var]
+    symbols: dict[Var, Dim]
     schedule: Callable[[s_tir.Schedule], None] | None
     description: str  # Says all that the schedule depends on but for the tensors and the target.
     retry: list["Nest"] = field(default_factory=list)  # Runs if one of this nest's checks fails.
@@ -83,7 +83,7 @@ class Problem:
     attributes: Mapping[str, Any]
     results: list[Result]
     buffers: list[Operand]  # All that the operator and the fused ones read, and then where the results go.
-    symbols: set[Var]
+    symbols: dict[Var, Dim]  # Each one's value in the model's symbols. See `sizes.named`.
     nests: list[Nest] = field(default_factory=list)
     temporaries: list[Operand] = field(default_factory=list)
 
@@ -124,9 +124,9 @@ class Problem:
         function = tirx.PrimFunc([*op.input_placeholders, *op.output_placeholders], op.body)
         self.nests.append(Nest(function, [*inputs, *outputs], outputs, self._symbols_in(function), None, "sequential"))
 
-    def _symbols_in(self, function: tirx.PrimFunc) -> list[Var]:
+    def _symbols_in(self, function: tirx.PrimFunc) -> dict[Var, Dim]:
         used = variables([function.body, *(buffer.shape for buffer in function.params)])
-        return [symbol for symbol in used if symbol in self.symbols]
+        return {symbol: self.symbols[symbol] for symbol in used if symbol in self.symbols}
 
     @contextmanager
     def retrying(self) -> Iterator[None]:

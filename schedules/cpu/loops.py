@@ -7,6 +7,7 @@ from tvm import s_tir, tirx
 
 from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Dim
+from tvm_ops.schedules.sizes import named
 
 Schedule: TypeAlias = s_tir.Schedule
 Loop: TypeAlias = Any
@@ -16,18 +17,20 @@ OUTPUT = "output"
 
 def balanced(count: Dim, most: int) -> tuple[Dim, Dim]:
     """The fewest blocks of at most `most` that cover `count`, and the least size at which they do."""
-    blocks = dims.ceil_div(count, most)
-    return blocks, 1 if most == 1 else dims.ceil_div(count, dims.maximum(blocks, 1))
+    if most == 1:
+        return count, 1
+    blocks = named(dims.ceil_div(count, most))
+    return blocks, named(dims.ceil_div(count, dims.maximum(blocks, 1)))
 
 
 def below(index: Dim, count: Dim, covered: Dim) -> list[Any]:
     """The condition for an index that runs up to `covered` to be one of `count`, unless it always is."""
-    return [] if dims.same(count, covered) else [index < count]
+    return [] if dims.same(count, covered) else [index < named(count)]
 
 
 def clamped(index: Dim, count: Dim, covered: Dim) -> Dim:
     """An index that is safe to read at. What is computed from one that had to move is never stored."""
-    return index if dims.same(count, covered) else tirx.Min(dims.as_expr(index), dims.as_expr(count - 1))
+    return index if dims.same(count, covered) else tirx.Min(dims.as_expr(index), dims.as_expr(named(count) - 1))
 
 
 def loops_of(sch: Schedule, name: str, at: Loop | None = None) -> list[Loop]:

@@ -27,6 +27,7 @@ from tvm_ops.schedules.cpu.loops import (
 from tvm_ops.schedules.cpu.product import overlapped
 from tvm_ops.schedules.cpu.tile import DRAM_BYTES_PER_CYCLE, Panels, Tile, multiply, register_tiles, schedule_multiply
 from tvm_ops.schedules.problem import Problem, TiledImplementation, decline_unless_float32
+from tvm_ops.schedules.sizes import named
 
 _TAPS = 3
 _FEWEST_CHANNELS = 16
@@ -211,7 +212,7 @@ def _schedule_input(sch: Schedule, at: Loop | None = None) -> None:
 def _grid(problem: Problem, outputs: int) -> list[Dim]:
     """The images, and the patches down and across each."""
     batch, height, width, _ = problem.result.destination.shape
-    return [batch, dims.ceil_div(height, outputs), dims.ceil_div(width, outputs)]
+    return [*map(named, (batch, dims.ceil_div(height, outputs), dims.ceil_div(width, outputs)))]
 
 
 def _all_finite(products: Tensor) -> Callable[[Expr, Expr], Expr]:

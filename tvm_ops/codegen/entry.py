@@ -97,7 +97,7 @@ class _Entry:
 
     def _run(self) -> str:
         code = Function(self._symbols)
-        longest = max((len(launch.places) + len(launch.symbols) for launch in self._launches), default=1)
+        longest = max((len(launch.places) + len(launch.sizes) for launch in self._launches), default=1)
         code.line(f"int64_t a[{longest}], status;")
         for step in self._program.steps:
             self._step(code, step)
@@ -128,9 +128,9 @@ class _Entry:
         kernel = launch.kernel.result()
         words = [
             *(f"(int64_t)({self._address(code, place)})" for place in launch.places),
-            *map(code.symbol, launch.symbols),
+            *map(code.value, launch.sizes),
         ]
-        needs = ", ".join(map(code.value, kernel.needs(list(launch.symbols))))
+        needs = ", ".join(map(code.value, kernel.needs(launch.sizes)))
         code.line(" ".join(f"a[{index}] = {word};" for index, word in enumerate(words)))
         code.line(f"status = tvm_ops_launch(context, {self._launch_numbers[id(launch)]}, {kernel.name}, a, {needs});")
         with code.block("if (status)"):

@@ -70,7 +70,7 @@ class KernelBuilder:
         return Kernel(name, object_file, complaints, list(symbols), *map(dims.simplify, needs))
 
     def _build(self, nest: Nest, target: Cpu, name: str) -> bytes:
-        symbols, function = nest.symbols, nest.function
+        symbols, function = list(nest.symbols), nest.function
         function = tirx.PrimFunc([*function.params, *symbols], function.body, attrs=function.attrs)
         self._dump.write(f"kernels/{name}.1.computed.py", function.script)
         if nest.schedule is not None:

@@ -152,7 +152,9 @@ class Planner:
             kernel, bound = self._builder.start(nest, self._target), [places[operand] for operand in nest.operands]
             retry = self._launches(group, defined, nest.retry, places)
             launches.append(
-                Launch(kernel, bound, nest.symbols, group.label, nest.description, defined.choice.reason, retry)
+                Launch(
+                    kernel, bound, [*nest.symbols.values()], group.label, nest.description, defined.choice.reason, retry
+                )
             )
         return launches
 

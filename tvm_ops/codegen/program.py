@@ -55,7 +55,7 @@ class Place:
 class Launch:
     kernel: Future[Kernel]
     places: list[Place]
-    symbols: list[Var]
+    sizes: list[Dim]  # The values of the kernel's symbols.
     label: str  # The node that messages name.
     implementation: str
     reason: str

@@ -1,5 +1,6 @@
 """A fused group, as the loop nests of the implementation that the strategy table chooses."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from tvm_ops.expr.walk import identity, is_expr
 from tvm_ops.graph import calls, values
 from tvm_ops.graph.fuse import Group
 from tvm_ops.ops.trace import Stored
+from tvm_ops.schedules import sizes
 from tvm_ops.schedules.problem import Nest, Operand, Problem, Result
 from tvm_ops.targets import Cpu
 
@@ -30,7 +32,8 @@ def define(group: Group, layouts: Sequence[TensorInfo], target: Cpu) -> Routine:
     with calls.blaming(group.label):
         problem = pose(group, layouts, target)
         choice = strategy.choose(problem)
-        choice.implementation.emit(problem)
+        with sizes.naming(problem.symbols):
+            choice.implementation.emit(problem)
     return Routine(problem.nests, problem.buffers, choice)
 
 
@@ -44,6 +47,7 @@ def pose(group: Group, layouts: Sequence[TensorInfo], target: Cpu) -> Problem:
     for call in group.calls:
         tensors.update(zip(call.outputs, call.trace(tensors.__getitem__).outputs))
     anchor = group.anchor or group.calls[0]
+    symbols = [*(info.symbols for info in layouts), *(call.symbols for call in group.calls)]
     return Problem(
         target=target,
         operator=anchor.operator.full_name,
@@ -51,7 +55,7 @@ def pose(group: Group, layouts: Sequence[TensorInfo], target: Cpu) -> Problem:
         attributes=anchor.attributes,
         results=[Result(tensors[value].tensor, sources, each) for value, each in zip(group.outputs, destinations)],
         buffers=[*operands.values(), *destinations],
-        symbols=set().union(*(info.symbols for info in layouts), *(call.symbols for call in group.calls)),
+        symbols={symbol: symbol for symbol in itertools.chain(*symbols)},
     )
 
 
