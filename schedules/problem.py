@@ -119,10 +119,9 @@ class Problem:
         written = known[identity(tiles.op.body[0].args[0].args[0])]
         self.nests.append(Nest(function, operands, [written], self._symbols_in(function), schedule, str(description)))
 
-    def add_statements(self, op: te.ExternOp, inputs: list[Operand], outputs: list[Operand]) -> None:
-        """Add a sequential stage, whose own statements are its kernel. Its operands must be dense."""
-        function = tirx.PrimFunc([*op.input_placeholders, *op.output_placeholders], op.body)
-        self.nests.append(Nest(function, [*inputs, *outputs], outputs, self._symbols_in(function), None, "sequential"))
+    def add_function(self, function: tirx.PrimFunc, operands: list[Operand], written: list[Operand]) -> None:
+        """Add a nest that needs no schedule. The function's parameters are the flat buffers of `operands`."""
+        self.nests.append(Nest(function, operands, written, self._symbols_in(function), None, "sequential"))
 
     def _symbols_in(self, function: tirx.PrimFunc) -> dict[Var, Dim]:
         used = variables([function.body, *(buffer.shape for buffer in function.params)])

@@ -7,7 +7,7 @@ from tvm import te
 from tvm_ops.expr.inline import Reader
 from tvm_ops.expr.walk import KEPT, Tensor, dtype_of, identity, is_reduction, stages
 from tvm_ops.ops.build import shape_of
-from tvm_ops.schedules.cpu import elementwise, reduction
+from tvm_ops.schedules.cpu import elementwise, reduction, statements
 from tvm_ops.schedules.problem import Implementation, Operand, Problem, Result
 
 
@@ -31,7 +31,8 @@ class Generic(Implementation):
             elif is_reduction(stage) or stage.op.name == KEPT:
                 sources[identity(stage)] = _to_buffer(problem, stage, sources)
         for result in problem.results:
-            elementwise.add_result(problem, Result(result.tensor, sources, result.destination))
+            if sources.get(identity(result.tensor)) is not result.destination:
+                elementwise.add_result(problem, Result(result.tensor, sources, result.destination))
 
 
 def _to_buffer(problem: Problem, stage: Tensor, sources: dict[int, Reader]) -> Operand:
@@ -42,17 +43,12 @@ def _to_buffer(problem: Problem, stage: Tensor, sources: dict[int, Reader]) -> O
     return buffer
 
 
-def _add_sequential(problem: Problem, op: te.ExternOp, sources: dict[int, Reader]) -> dict[int, Reader]:
-    inputs = [_dense(problem, tensor, sources) for tensor in op.inputs]
-    results = [op.output(index) for index in range(op.num_outputs)]
-    outputs = [problem.temporary(shape_of(result), dtype_of(result)) for result in results]
-    problem.add_statements(op, inputs, outputs)
-    return {identity(result): buffer for result, buffer in zip(results, outputs)}
-
-
-def _dense(problem: Problem, tensor: Tensor, sources: dict[int, Reader]) -> Operand:
-    read = sources.get(identity(tensor))
-    operand = getattr(read, "__self__", read)
-    if isinstance(operand, Operand) and operand.info.is_contiguous:
-        return operand
-    return _to_buffer(problem, tensor, sources)
+def _add_sequential(problem: Problem, op: te.ExternOp, sources: dict[int, Reader]) -> dict[int, Operand]:
+    """An output that is a result as it stands is written at its destination."""
+    destinations = {identity(result.tensor): result.destination for result in problem.results}
+    outputs = {
+        identity(tensor): destinations.get(identity(tensor)) or problem.temporary(shape_of(tensor), dtype_of(tensor))
+        for tensor in map(op.output, range(op.num_outputs))
+    }
+    statements.add_statements(problem, op, sources, list(outputs.values()))
+    return outputs

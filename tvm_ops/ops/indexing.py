@@ -2,28 +2,72 @@
 
 from collections.abc import Sequence
 
+from tvm import tirx
+
 from tvm_ops.errors import Error
-from tvm_ops.expr import dims
+from tvm_ops.expr import dims, dtypes
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.intrinsics import checked
-from tvm_ops.expr.requirements import require
-from tvm_ops.expr.walk import Expr, Tensor
-from tvm_ops.ops.build import all_of, axis_index, axis_indices, compute, select, shape_of
-from tvm_ops.ops.registry import Constant, Dims, Pattern, operator
+from tvm_ops.expr.requirements import require, require_equal
+from tvm_ops.expr.walk import Expr, Tensor, dtype_of
+from tvm_ops.ops.build import (
+    all_of,
+    at,
+    axis_index,
+    axis_indices,
+    compute,
+    element_type,
+    like,
+    replaced,
+    require_rank,
+    require_shape,
+    select,
+    shape_of,
+    typed,
+)
+from tvm_ops.ops.registry import Constant, Dims, Pattern, Reals, operator
 
 # No axis is this long, so a bound beyond it means "to the end" whatever the size.
 _BEYOND_ANY_SIZE = (1 << 48) + 1
 
 
-def at_positions(x: Tensor, indices: Sequence[Expr], given: Sequence[int]) -> Expr:
-    """Read `x`. The indices along the axes `given` come from data: they are checked, and count from the end if < 0."""
-    shape, resolved, valid = shape_of(x), list(indices), []
+def resolve(shape: Sequence[Dim], indices: Sequence[Expr], given: Sequence[int]) -> tuple[list[Expr], Expr, str]:
+    """Indices that come from data along the axes `given`, where they count from the end if they are negative.
+
+    Return them counted from the start, whether they are all in range, and what to say if not.
+    """
+    resolved, valid = list(indices), []
     for axis in given:
         index = indices[axis].astype("int64")
         resolved[axis] = select(index < 0, index + shape[axis], index)
         valid += [index >= -shape[axis], index < shape[axis]]
     sizes = ", ".join(str(shape[axis]) for axis in given)
-    return checked(all_of(valid), x(*resolved), f"an index is out of range for the size {sizes}")
+    return resolved, all_of(valid), f"an index is out of range for the size {sizes}"
+
+
+def at_positions(x: Tensor, indices: Sequence[Expr], given: Sequence[int]) -> Expr:
+    """Read `x` at indices that `resolve` checks."""
+    resolved, valid, complaint = resolve(shape_of(x), indices, given)
+    return checked(valid, x(*resolved), complaint)
+
+
+def require_within(indices: Tensor, x: Tensor, axis: int) -> None:
+    """Indices that stand for elements of `x` at their own place along all axes but one."""
+    require_rank(indices, "indices", x.ndim, x.ndim)
+    for other, (used, size) in enumerate(zip(shape_of(indices), shape_of(x))):
+        if other != axis:
+            require(used <= size, f"along axis {other}, the indices' size {used} exceeds the data's, {size}")
+
+
+def tuple_length(indices: Tensor, most: int) -> int:
+    """How many axes each row of `indices` addresses."""
+    require_rank(indices, "indices", 1)
+    length = shape_of(indices)[-1]
+    if not isinstance(length, int):
+        raise Error(f"the last size of indices, {length}, decides a rank; fix that dimension")
+    if length > most:
+        raise Error(f"the indices address {length} axes, and the data has only {most} for them")
+    return length
 
 
 @operator("Gather")
@@ -34,6 +78,75 @@ def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
         [*shape[:axis], *shape_of(indices), *shape[axis + 1 :]],
         lambda *i: at_positions(x, [*i[:axis], indices(*i[axis:end]), *i[end:]], [axis]),
     )
+
+
+@operator("GatherElements")
+def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    axis = axis_index(axis, x.ndim)
+    require_within(indices, x, axis)
+    return compute(shape_of(indices), lambda *i: at_positions(x, replaced(i, axis, indices(*i)), [axis]))
+
+
+@operator("GatherND")
+def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    if not 0 <= batch_dims < min(x.ndim, indices.ndim):
+        raise Error(f"batch_dims is {batch_dims}, and must be below both inputs' ranks, {x.ndim} and {indices.ndim}")
+    length, shape, rows = tuple_length(indices, x.ndim - batch_dims), shape_of(x), shape_of(indices)[:-1]
+    for size, wanted in zip(shape[:batch_dims], rows):
+        require_equal(size, wanted, "the batch sizes of the data and the indices differ")
+
+    def element(*i: Expr) -> Expr:
+        picked = [at(indices, *i[: len(rows)], part) for part in range(length)]
+        return at_positions(x, [*i[:batch_dims], *picked, *i[len(rows) :]], range(batch_dims, batch_dims + length))
+
+    return compute([*rows, *shape[batch_dims + length :]], element)
+
+
+@operator("ReverseSequence")
+def reverse_sequence(x: Tensor, sequence_lens: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
+    require_rank(x, "the input", 2)
+    if {batch_axis, time_axis} != {0, 1}:
+        raise Error(f"batch_axis and time_axis are {batch_axis} and {time_axis}; one must be 0 and the other 1")
+    shape = shape_of(x)
+    require_shape(sequence_lens, "sequence_lens", [shape[batch_axis]])
+
+    def element(*i: Expr) -> Expr:
+        time, length = i[time_axis], sequence_lens(i[batch_axis])
+        value = x(*replaced(i, time_axis, select(time < length, length - 1 - time, time)))
+        is_valid = all_of([length >= 0, length <= shape[time_axis]])
+        return checked(is_valid, value, f"a sequence's length is not between 0 and {shape[time_axis]}")
+
+    return compute(shape, element)
+
+
+@operator("OneHot")
+def one_hot_9(indices: Tensor, depth: Reals, values: Tensor, *, axis: int = -1) -> Tensor:
+    return _one_hot(indices, depth, values, axis, wraps=False)
+
+
+@operator("OneHot", since=11)
+def one_hot(indices: Tensor, depth: Reals, values: Tensor, *, axis: int = -1) -> Tensor:
+    return _one_hot(indices, depth, values, axis, wraps=not dtype_of(indices).startswith("uint"))
+
+
+def _one_hot(indices: Tensor, depth: Reals, values: Tensor, axis: int, wraps: bool) -> Tensor:
+    """With `wraps`, a negative index counts from the end."""
+    if len(depth) != 1:
+        raise Error(f"depth has {len(depth)} elements, and must have one")
+    require_shape(values, "values", [2])
+    axis, classes, shape = axis_index(axis, indices.ndim + 1), dims.simplify(dims.widen(depth[0])), shape_of(indices)
+
+    def element(*i: Expr) -> Expr:
+        index = indices(*i[:axis], *i[axis + 1 :])
+        if dtypes.is_float(dtype_of(index)):
+            # NaN and what is beyond int64 have no defined conversion, and are in no class.
+            is_small = all_of([index > like(-_BEYOND_ANY_SIZE, index), index < like(_BEYOND_ANY_SIZE, index)])
+            index = select(is_small, index, _BEYOND_ANY_SIZE)
+        index = index.astype("int64")
+        is_on = tirx.any(index == i[axis], index == i[axis] - classes) if wraps else index == i[axis]
+        return select(is_on, at(values, 1), at(values, 0))
+
+    return typed(compute([*shape[:axis], classes, *shape[axis:]], element), element_type(values))
 
 
 @operator("Slice", Pattern.VIEW)

@@ -1,37 +1,128 @@
-"""Stages that are statements, for work that no expression of an element describes: sorting, scattering, scanning."""
+"""Stages that are statements, for work that no expression of an element describes: sorting, scattering, scanning.
 
-from collections.abc import Callable, Sequence
+    def fill(y: Array) -> None:
+        with tasks([rows]) as (row,):
+            total = Variable(like(0, x))
+            with loop(columns) as column:
+                total.value += x(row, column)
+                y[row, column] = total.value
 
-from tvm import te, tirx
+    (y,) = sequential(fill, ([rows, columns], dtype_of(x)))
+
+Statements read any tensor as expressions do. Its definition is inlined there, unless it is `kept` or a reduction.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from tvm import ir, te, tirx
 from tvm.script.ir_builder import IRBuilder
 from tvm.script.ir_builder import tirx as T
 
 from tvm_ops.expr import dims, intrinsics
 from tvm_ops.expr.dims import Dim
-from tvm_ops.expr.walk import Tensor, Var, dtype_of
+from tvm_ops.expr.walk import Expr, Tensor, Var, dtype_of, find_all, identity, is_call
+from tvm_ops.ops.build import all_of, literal
 
 
-def sequential(
-    inputs: Sequence[Tensor], outputs: Sequence[tuple[Sequence[Dim], str]], body: Callable[..., None]
-) -> list[Tensor]:
-    """Tensors of the given shapes and types, which `body(*input buffers, *output buffers)` fills.
+class Array:
+    """Memory that statements read and write by subscript."""
 
-    `body` emits statements with `tvm.script.ir_builder.tirx`. Its outermost loops may be parallel. An output that
-    nothing reads serves as working memory.
-    """
+    def __init__(self, buffer: Var) -> None:
+        self._buffer = buffer
 
-    def buffer(shape: Sequence[Dim], dtype: str) -> Var:
-        # TVM's own buffers would have an offset that no caller passes.
-        return tirx.decl_buffer([dims.as_expr(dims.simplify(size)) for size in shape], dtype, layout=None)
+    def __getitem__(self, indices: Dim | Sequence[Dim]) -> Expr:
+        """The element as it is when the statement that holds this expression runs. See `bind`."""
+        return self._buffer[self._subscript(indices)]
 
-    def statements(read: Sequence[Var], written: Sequence[Var]) -> tirx.Stmt:
-        with IRBuilder() as builder, T.serial(1):
-            body(*read, *written)
-        return intrinsics.shield(builder.get().body)
+    def __setitem__(self, indices: Dim | Sequence[Dim], value: Any) -> None:
+        T.buffer_store(self._buffer, literal(value, str(self._buffer.dtype)), list(self._subscript(indices)))
 
-    written = [buffer(*output) for output in outputs]
-    read = [buffer(tensor.shape, dtype_of(tensor)) for tensor in inputs]
+    def _subscript(self, indices: Dim | Sequence[Dim]) -> tuple[Expr, ...]:
+        return tuple(map(dims.as_expr, indices if isinstance(indices, list | tuple) else [indices]))
+
+
+def sequential(fill: Callable[..., None], *outputs: tuple[Sequence[Dim], str]) -> list[Tensor]:
+    """Tensors of the given shapes and types, which `fill` writes. It gets an `Array` for each."""
+    buffers = [_buffer(shape, dtype) for shape, dtype in outputs]
+    with IRBuilder() as builder, T.serial(1):
+        fill(*map(Array, buffers))
+    body = intrinsics.shield(builder.get().body)
+    loaded = [call.args[0] for call in find_all(body, ir.Call) if is_call(call, intrinsics.TENSOR_LOAD)]
+    inputs = list({identity(tensor): tensor for tensor in loaded}.values())
+    read = [tirx.decl_buffer(tensor.shape, dtype_of(tensor), layout=None) for tensor in inputs]
     results = te.extern(
-        [list(each.shape) for each in written], list(inputs), statements, in_buffers=read, out_buffers=written
+        [list(each.shape) for each in buffers], inputs, lambda *_: body, in_buffers=read, out_buffers=buffers
     )
     return list(results) if isinstance(results, list) else [results]
+
+
+def _buffer(shape: Sequence[Dim], dtype: str) -> Var:
+    return tirx.decl_buffer([dims.as_expr(dims.simplify(size)) for size in shape], dtype, layout=None)
+
+
+def working(shape: Sequence[Dim], dtype: str) -> Array:
+    """Uninitialized memory for the enclosing block, which no other task sees. Its shape may not depend on data."""
+    return Array(T.alloc_buffer([dims.as_expr(dims.simplify(size)) for size in shape], dtype, layout=None))
+
+
+class Variable:
+    """A scalar that can be assigned. A Python integer starts an int64."""
+
+    def __init__(self, initial: Dim) -> None:
+        self._cell = working([1], dtype_of(dims.as_expr(initial)))
+        self.value = initial
+
+    @property
+    def value(self) -> Expr:
+        return self._cell[0]
+
+    @value.setter
+    def value(self, new: Any) -> None:
+        self._cell[0] = new
+
+
+def bind(value: Dim) -> Expr:
+    """Compute a value here and once, so that later stores don't change it."""
+    return T.Bind(dims.as_expr(value))
+
+
+@contextmanager
+def tasks(shape: Sequence[Dim]) -> Iterator[list[Expr]]:
+    """Iterations that are independent. Threads share them if these loops hold all of the stage's statements."""
+    with ExitStack() as stack:
+        yield [stack.enter_context(T.parallel(dims.as_expr(0), dims.as_expr(size))) for size in shape]
+
+
+@contextmanager
+def loops(shape: Sequence[Dim]) -> Iterator[list[Expr]]:
+    """Each index of a shape, in row-major order."""
+    with ExitStack() as stack:
+        yield [stack.enter_context(loop(size)) for size in shape]
+
+
+@contextmanager
+def loop(count: Dim, start: Dim = 0) -> Iterator[Expr]:
+    """Count from `start` to before `count`."""
+    with T.serial(dims.as_expr(start), dims.as_expr(count)) as index:
+        yield index
+
+
+@contextmanager
+def repeat_while(*conditions: Any) -> Iterator[None]:
+    with T.While(all_of(conditions)):
+        yield
+
+
+@contextmanager
+def when(*conditions: Any) -> Iterator[None]:
+    with T.If(all_of(conditions)), T.Then():
+        yield
+
+
+@contextmanager
+def provided(condition: Any, complaint: str) -> Iterator[None]:
+    """Like `when`, but where the condition is false the call of the model fails."""
+    with when(intrinsics.checked(condition, tirx.const(True), complaint)):
+        yield
