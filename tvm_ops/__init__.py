@@ -11,15 +11,26 @@ from tvm_ops.runtime.model import Model, load
 
 if TYPE_CHECKING:
     from tvm_ops.codegen.pipeline import compile
+    from tvm_ops.codegen.validate import validate
+    from tvm_ops.onnxruntime import InferenceSession
+    from tvm_ops.plugins import load_plugin
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Model", "compile", "load"]
+__all__ = ["Error", "InferenceSession", "Model", "compile", "load", "load_plugin", "validate"]
 
-_HOMES = {"compile": "tvm_ops.codegen.pipeline"}
+_HOMES = {
+    "InferenceSession": "tvm_ops.onnxruntime",
+    "compile": "tvm_ops.codegen.pipeline",
+    "load_plugin": "tvm_ops.plugins",
+    "validate": "tvm_ops.codegen.validate",
+}
+_MODULES = ("backend", "onnxruntime")
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in (*_HOMES, *_MODULES):
         raise AttributeError(f"module 'tvm_ops' has no attribute {name!r}")
     with compiler_installed():
+        if name in _MODULES:
+            return importlib.import_module(f"{__name__}.{name}")
         return getattr(importlib.import_module(_HOMES[name]), name)

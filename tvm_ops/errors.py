@@ -9,6 +9,10 @@ class Error(Exception):
     """A failure that the user can mend. The message names the node or input, the cause and the way out."""
 
 
+class NotAModel(Error):
+    """What was given as an ONNX model cannot be parsed as one."""
+
+
 def require_linux() -> None:
     if sys.platform != "linux":
         raise Error(f"tvm-ops needs Linux with glibc, and this platform is {sys.platform}; use a Linux container")

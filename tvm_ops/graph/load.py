@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
 from typing import TypeAlias
@@ -12,31 +13,42 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx_ir.passes.common import InlinePass
 
-from tvm_ops.errors import Error, file_errors
+from tvm_ops.errors import Error, NotAModel, file_errors
 from tvm_ops.expr import dims, dtypes
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.tensor_info import TensorInfo
 from tvm_ops.files import StrPath
 from tvm_ops.graph import values
 
-ModelSource: TypeAlias = StrPath | bytes | onnx.ModelProto
+
+@dataclass(frozen=True)
+class InFolder:
+    """A model in memory, and the folder that its external data is in."""
+
+    proto: onnx.ModelProto
+    folder: Path
 
 
-def read_proto(source: ModelSource) -> onnx.ModelProto:
+ModelSource: TypeAlias = StrPath | bytes | onnx.ModelProto | InFolder
+
+
+def read_proto(source: ModelSource, name: str = "the given bytes") -> onnx.ModelProto:
     """The model without its external data."""
+    if isinstance(source, InFolder):
+        return source.proto
     if isinstance(source, onnx.ModelProto):
         proto, name = source, "the ModelProto"
     elif isinstance(source, bytes | str | os.PathLike):
-        name = "the given bytes" if isinstance(source, bytes) else os.fspath(source)
+        name = name if isinstance(source, bytes) else os.fspath(source)
         try:
             with file_errors("read", name):
                 proto = onnx.load_model_from_string(source if isinstance(source, bytes) else Path(source).read_bytes())
         except DecodeError as error:
-            raise Error(f"{name} is not an ONNX model, or is cut short or damaged") from error
+            raise NotAModel(f"{name} is not an ONNX model, or is cut short or damaged") from error
     else:
         raise Error(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
     if not proto.graph.output or not proto.opset_import:
-        raise Error(f"{name} is not an ONNX model: it has no graph with outputs, or names no opset")
+        raise NotAModel(f"{name} is not an ONNX model: it has no graph with outputs, or names no opset")
     return proto
 
 
@@ -51,10 +63,13 @@ def load(source: ModelSource) -> ir.Model:
         raise Error(f"the model is not a valid graph: {_root_cause(error)}") from error
     if isinstance(source, str | os.PathLike):
         ir.external_data.set_base_dir(model.graph, Path(source).absolute().parent)
+    elif isinstance(source, InFolder):
+        ir.external_data.set_base_dir(model.graph, source.folder)
     opsets = {"" if domain == "ai.onnx" else domain: version for domain, version in model.opset_imports.items()}
     for node in model.graph.all_nodes():
         node.domain = "" if node.domain == "ai.onnx" else node.domain
         node.version = opsets.get(node.domain, 1)
+    model.graph.meta["is_main"] = True
     # Old files list their weights as inputs too.
     model.graph.inputs[:] = [value for value in model.graph.inputs if not value.is_initializer()]
     return model
@@ -91,10 +106,23 @@ def bind_inputs(graph: ir.Graph, shapes: Mapping[str, Sequence[int]], sizes: Map
     declared = [dim.value for value in graph.inputs for dim in value.shape or () if isinstance(dim, ir.SymbolicDim)]
     _require_known(sizes, declared, "open dimension")
     for value in graph.inputs:
-        if not isinstance(value.type, ir.TensorType):
-            raise Error(f"the input {value.name!r} is not a tensor; sequences and optionals are not supported there")
+        if fault := input_fault(value, shapes):
+            raise Error(fault)
         shape = _given_shape(value, shapes[str(value.name)]) if value.name in shapes else _declared_shape(value, sizes)
         values.set_info(value, TensorInfo(shape, element_type(value.dtype, f"the input {value.name!r}")))
+
+
+def input_fault(value: ir.Value, shapes: Mapping[str, Sequence[int]]) -> str | None:
+    """Why an input cannot be given a type and a shape."""
+    if not isinstance(value.type, ir.TensorType):
+        return f"the input {value.name!r} is not a tensor; sequences and optionals are not supported there"
+    if value.shape is None and value.name not in shapes:
+        return f"the input {value.name!r} has no rank in the file; give its shape with --shape or shapes="
+    try:
+        element_type(value.dtype, f"the input {value.name!r}")
+    except Error as error:
+        return str(error)
+    return None
 
 
 def _require_known(given: Mapping[str, object], known: Sequence[str | None], what: str) -> None:
@@ -120,8 +148,7 @@ def _given_shape(value: ir.Value, given: Sequence[int]) -> tuple[int, ...]:
 
 
 def _declared_shape(value: ir.Value, sizes: Mapping[str, int]) -> tuple[Dim, ...]:
-    if value.shape is None:
-        raise Error(f"the input {value.name!r} has no rank in the file; give its shape with --shape or shapes=")
+    assert value.shape is not None
 
     def size_of(axis: int, dim: int | ir.SymbolicDim) -> Dim:
         if isinstance(dim, int) and dim >= 0:

@@ -1,6 +1,7 @@
 """Which nodes have an operator that takes their inputs and attributes."""
 
 import functools
+from dataclasses import dataclass
 
 import onnx
 import onnx_ir as ir
@@ -8,7 +9,7 @@ import onnx_ir as ir
 from tvm_ops import ops
 from tvm_ops.errors import Error
 from tvm_ops.expr import dtypes
-from tvm_ops.graph import composites, values
+from tvm_ops.graph import composites, exclusions, values
 from tvm_ops.ops import registry
 from tvm_ops.ops.registry import Operator, import_families
 
@@ -37,18 +38,61 @@ def has_body(schema: onnx.defs.OpSchema) -> bool:
     return bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
 
 
+@dataclass(frozen=True)
+class Refusal:
+    """Something in a model that cannot be compiled. Where no node is at fault, `node` and `operator` are None."""
+
+    node: str | None  # Its name, or else that of its first output.
+    operator: str | None
+    reason: str
+
+    @staticmethod
+    def of(node: ir.Node, reason: str) -> "Refusal":
+        name = node.name or (node.outputs[0].name if node.outputs else "")
+        return Refusal(name, f"{node.domain}.{node.op_type}".lstrip("."), reason)
+
+    @property
+    def place(self) -> str:
+        return "the graph" if self.operator is None else f"node {self.node!r} ({self.operator})"
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.reason}"
+
+
 def require_supported(model: ir.Model) -> None:
     """Refuse a model with every reason at once."""
-    refused: dict[str, list[ir.Node]] = {}
-    for node in model.graph.all_nodes():
-        for reason in refusals(node):
-            refused.setdefault(reason, []).append(node)
+    refused: dict[str, list[Refusal]] = {}
+    for refusal in all_refusals(model):
+        refused.setdefault(refusal.reason, []).append(refusal)
     lines = [
-        f"  {reason}: {values.label(first)}" + (f" and {len(others)} more" if others else "")
+        f"  {reason}: {first.place}" + (f" and {len(others)} more" if others else "")
         for reason, (first, *others) in refused.items()
     ]
     if lines:
         raise Error("\n".join(["the model uses what tvm-ops does not support:", *lines]))
+
+
+def all_refusals(model: ir.Model) -> list[Refusal]:
+    """Those that the nodes show by themselves, before any shape is known. An opset that no node uses is harmless."""
+    graph = model.graph
+    found = [Refusal.of(node, reason) for node in graph.all_nodes() for reason in refusals_in_model(node)]
+    loose = [value for value in graph.inputs if not value.uses()] + [v for v in graph.outputs if not v.producer()]
+    return found + [Refusal(None, None, reason) for reason in dict.fromkeys(map(port_refusal, loose)) if reason]
+
+
+def refusals_in_model(node: ir.Node) -> list[str]:
+    """`refusals`, and those that follow from the types which the model's file declares."""
+    if excluded := exclusions.of_node(node):
+        return [excluded]
+    ports = [value for value in node.inputs if value is not None and value.is_graph_input()] + list(node.outputs)
+    return [*filter(None, dict.fromkeys(map(port_refusal, ports))), *refusals(node)]
+
+
+def port_refusal(value: ir.Value) -> str | None:
+    if value.graph is None or not value.graph.meta.get("is_main"):
+        return None
+    side = "input" if value.is_graph_input() else "output" if value.is_graph_output() else None
+    return side and exclusions.of_port(value, side)
 
 
 def refusals(node: ir.Node) -> list[str]:

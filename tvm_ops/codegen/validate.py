@@ -1,0 +1,77 @@
+"""Finding all that a model would be refused for, without building anything."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn, cast
+
+import onnx_ir as ir
+import tvm_ffi
+
+from tvm_ops import targets
+from tvm_ops.codegen.evaluate import Evaluator
+from tvm_ops.codegen.kernels import KernelBuilder
+from tvm_ops.errors import Error
+from tvm_ops.graph import load, rewrite, support, values
+from tvm_ops.graph.infer import Inference
+from tvm_ops.graph.load import ModelSource
+from tvm_ops.graph.support import Refusal
+
+
+@tvm_ffi.register_error
+class _NeedsKernel(Exception):
+    """A shape depends on a constant that only a kernel can compute."""
+
+
+class _NoBuilder:
+    def start(self, *_: Any) -> NoReturn:
+        raise _NeedsKernel
+
+
+def validate(
+    model: ModelSource,
+    target: str | targets.Cpu = "host",
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    *,
+    dims: Mapping[str, int] | None = None,
+) -> list[Refusal]:
+    """Each node that `compile` would refuse with the same arguments, and why. The list is empty if there is none.
+
+    Every node's operator, opset, attributes and inputs are checked. Its types and shapes are checked too, unless they
+    depend on a node that is refused or on a constant that would take a kernel to compute.
+    """
+    targets.find(target)
+    loaded = load.load(model)
+    found, graph = support.all_refusals(loaded), loaded.graph
+    refused = {node for node in graph.all_nodes() if support.refusals_in_model(node)}
+    unbound = {value: reason for value in graph.inputs if (reason := load.input_fault(value, shapes or {}))}
+    found += [Refusal(None, None, reason) for value, reason in unbound.items() if not support.port_refusal(value)]
+    for value in unbound:
+        graph.inputs.remove(value)
+    load.bind_inputs(graph, {k: v for k, v in (shapes or {}).items() if all(k != u.name for u in unbound)}, dims or {})
+    return found + _inference_refusals(graph, refused, set(unbound))
+
+
+def _inference_refusals(graph: ir.Graph, refused: set[ir.Node], unknown: set[ir.Value]) -> list[Refusal]:
+    inference, found = Inference(Evaluator(cast(KernelBuilder, _NoBuilder())).fold), []
+    inference.symbols.declare(graph.inputs)
+    rewrite.remove_dead_code(graph)
+    for value in graph.initializers.values():
+        try:
+            assert value.const_value is not None
+            load.bind_tensor(value, value.const_value)
+        except Error as error:
+            unknown.add(value)
+            found += [Refusal.of(user, str(error)) for user in value.consumers() if user not in refused]
+    for node in list(graph):
+        within = [node, *(inner for body in values.bodies(node) for inner in body.all_nodes())]
+        results, failure = list(node.outputs), Refusal.of(node, "")
+        if refused.isdisjoint(within) and unknown.isdisjoint(value for each in within for value in each.inputs):
+            try:
+                inference.node(node)
+                continue
+            except _NeedsKernel:
+                pass
+            except Error as error:
+                reason = str(error).removeprefix(f"{values.label(node)}: ")
+                found.append(Refusal(failure.node, failure.operator, reason))
+        unknown.update(results)
+    return found

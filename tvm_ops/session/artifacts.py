@@ -1,0 +1,101 @@
+"""A model's artifacts: found in the cache or compiled into it, and chosen by the feeds."""
+
+import functools
+import json
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from tvm_ops import plugins
+from tvm_ops.codegen import cache
+from tvm_ops.errors import Error, compiler_installed
+from tvm_ops.runtime import artifact
+from tvm_ops.runtime.context import Loaded
+from tvm_ops.runtime.model import Array, Model
+from tvm_ops.session.source import Source
+from tvm_ops.session.variant import Needs, Variant
+from tvm_ops.targets import Cpu
+from tvm_ops.targets.host import host, runnable
+
+# Past this many, the feeds are not choosing among a few cases, and each call would be a compile.
+MOST_ARTIFACTS = 32
+
+
+class Artifacts:
+    def __init__(self, source: Source, base: Variant, threads: int | None) -> None:
+        self._source, self._base, self._threads = source, base, threads
+        self._entries: dict[Variant, Model | Needs] = {}
+        self._lock = threading.Lock()
+        self._scalars = [each.name for each in source.interface.inputs if each.shape == []]
+        first = self._entry(base, "")
+        # The one artifact that most models need.
+        self.plain = first if isinstance(first, Model) else None
+        if self.plain is None:
+            source.keep()
+
+    def choose(self, feeds: Mapping[str, Array]) -> Model:
+        """The artifact for feeds that fit the interface. It no longer takes the inputs that it has as constants."""
+        overridden = tuple(each.name for each in self._source.interface.overridable if each.name in feeds)
+        variant = Variant(overridden, self._base.shapes, self._base.values)
+        needs = Needs("its feeds differ from its declared inputs", [n for n in self._scalars if feeds[n].ndim])
+        while True:
+            variant = variant.meeting(needs, feeds)
+            if isinstance(entry := self._entries.get(variant) or self._entry(variant, needs.reason), Model):
+                return entry
+            needs = entry
+
+    def _entry(self, variant: Variant, reason: str) -> Model | Needs:
+        with self._lock:
+            if variant not in self._entries:
+                if sum(isinstance(each, Model) for each in self._entries.values()) >= MOST_ARTIFACTS:
+                    raise Error(
+                        f"this session has compiled the model {MOST_ARTIFACTS} times, and would again, as {reason}; "
+                        "export the model with that fixed, or use a session for each case"
+                    )
+                found = obtain(self._source, variant, runnable() or [host()])
+                self._entries[variant] = found if isinstance(found, Needs) else self._load(found)
+            return self._entries[variant]
+
+    def _load(self, file: BinaryIO) -> Model:
+        with file:
+            return Model(Loaded(file, f"the artifact of {self._source.name}"), self._threads)
+
+
+def obtain(source: Source, variant: Variant, targets: Sequence[Cpu]) -> BinaryIO | Needs:
+    """The artifact for the first target that has one, or else a new one for the first target.
+
+    Where compiling has to wait for feeds, the cache holds that answer, so that finding it out needs no compiler.
+    """
+    operators = plugins.digest()
+    keys = [cache.digest(source.digest, repr(variant), repr(target), operators) for target in targets]
+    for key in keys:
+        if found := _sound(cache.MODELS.find(key)):
+            return found
+    with cache.MODELS.alone(keys[0]):
+        write = functools.partial(_compile, source, variant, targets[0])
+        found = _sound(cache.MODELS.find(keys[0])) or _sound(cache.MODELS.store(keys[0], write))
+    assert found is not None
+    return found
+
+
+def _compile(source: Source, variant: Variant, target: Cpu, output: Path) -> None:
+    with compiler_installed():
+        from tvm_ops.session import build
+    if needs := build.compile_variant(source, variant, target, output):
+        output.write_text(json.dumps(vars(needs)))
+
+
+def _sound(file: BinaryIO | None) -> BinaryIO | Needs | None:
+    """None for an entry that is missing or damaged."""
+    if file is None:
+        return None
+    try:
+        if file.read(1) == b"{":
+            with file:
+                return Needs(**json.loads(b"{" + file.read()))
+        artifact.read(file, "the entry")
+    except (Error, OSError, ValueError, TypeError):
+        file.close()
+        return None
+    return file
