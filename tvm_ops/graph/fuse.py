@@ -81,6 +81,22 @@ def _pattern(node: ir.Node) -> Pattern | None:
     return operator.pattern if operator else None
 
 
+def _narrows(node: ir.Node) -> bool:
+    return node.domain == registry.DIALECT and node.op_type in ("Quantize", "Requantize")
+
+
+def _leads(node: ir.Node, group: list[ir.Node]) -> bool:
+    """Whether the group's anchor can still come from before this node.
+
+    If not, as on a residual's other branch, memory should hold the node's bytes and not the wide values before it.
+    """
+    after = {node}
+    for member in reversed(group):
+        if not after.isdisjoint(member.predecessors()):
+            after.add(member)
+    return not any(_pattern(each) == Pattern.ANCHOR or _narrows(each) for each in group if each not in after)
+
+
 def _group_to_join(node: ir.Node, group_of: dict[ir.Node, list[ir.Node]]) -> list[ir.Node] | None:
     result, *others = node.outputs
     users = result.consumers()
@@ -92,6 +108,8 @@ def _group_to_join(node: ir.Node, group_of: dict[ir.Node, list[ir.Node]]) -> lis
     if group is None or len(group) >= LARGEST_GROUP or any(group_of.get(user) is not group for user in users):
         return None
     if _pattern(node) == Pattern.ANCHOR and any(_pattern(member) == Pattern.ANCHOR for member in group):
+        return None
+    if _narrows(node) and not _leads(node, group):
         return None
     # A value that is broadcast would be computed again for each copy.
     return group if dims.same_shape(values.info(result).shape, values.info(group[0].outputs[0]).shape) else None

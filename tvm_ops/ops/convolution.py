@@ -1,6 +1,7 @@
 """Convolution, in any number of spatial dimensions."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from tvm_ops.errors import Error
 from tvm_ops.expr import dims
@@ -24,6 +25,13 @@ def conv(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Tensor:
+    geometry: dict[str, Any] = {"strides": strides, "dilations": dilations, "pads": pads, "auto_pad": auto_pad}
+    return biased(convolved(x, weights, 0, group, kernel_shape, **geometry), bias)
+
+
+def convolved(
+    x: Tensor, weights: Tensor, border: Any, group: int, kernel_shape: Sequence[int] | None, **geometry: Any
+) -> Tensor:
     require_rank(weights, "W", x.ndim, x.ndim)
     batch, *image, channels = shape_of(x)
     filters, depth, *kernel = shape_of(weights)
@@ -33,7 +41,7 @@ def conv(
     require(filters % group == 0, f"{filters} filters do not divide into {group} groups")
     if kernel_shape:
         require_shape(weights, "W", [filters, depth, *kernel_shape])
-    window = Window.over(image, kernel, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad)
+    window = Window.over(image, kernel, **geometry)
 
     def element(n: Expr, *rest: Expr) -> Expr:
         *pixel, filter_ = rest
@@ -41,11 +49,12 @@ def conv(
 
         def term(*k: Expr) -> Expr:
             *tap, channel = k
-            return window.read(x, n, window.padded(pixel, tap), first + channel, 0) * weights(filter_, channel, *tap)
+            value = window.read(x, n, window.padded(pixel, tap), first + channel, border)
+            return value * weights(filter_, channel, *tap)
 
         return over(SUM, [*kernel, depth], term)
 
-    return biased(compute([batch, *window.output, filters], element), bias)
+    return compute([batch, *window.output, filters], element)
 
 
 def biased(x: Tensor, bias: Tensor | None) -> Tensor:

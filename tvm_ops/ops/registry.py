@@ -101,7 +101,7 @@ def operator(
             raise Error(f"the operator {name} is already registered for opset {since}")
         parameters = list(inspect.signature(function, eval_str=True).parameters.values())
         parameters = parameters[pattern == Pattern.COMPOSITE :]
-        inputs = tuple(Input(p.name, _kind(p.annotation), p.default) for p in parameters if p.kind != p.KEYWORD_ONLY)
+        inputs = tuple(_input(p) for p in parameters if p.kind != p.KEYWORD_ONLY)
         variadic = any(p.kind == p.VAR_POSITIONAL for p in parameters)
         attributes = {p.name: p for p in parameters if p.kind == p.KEYWORD_ONLY}
         versions.append(Operator(name, domain, since, pattern, function, inputs, variadic, attributes))
@@ -119,6 +119,12 @@ def import_families(package: ModuleType) -> None:
 
 def find(domain: str, name: str, opset: int) -> Operator | None:
     return next((entry for entry in reversed(OPERATORS.get((domain, name), [])) if entry.since <= opset), None)
+
+
+def _input(parameter: inspect.Parameter) -> Input:
+    """One that may be None is optional even without a default, which Python forbids before a required one."""
+    is_optional = parameter.default is parameter.empty and type(None) in typing.get_args(parameter.annotation)
+    return Input(parameter.name, _kind(parameter.annotation), None if is_optional else parameter.default)
 
 
 def _kind(annotation: Any) -> Kind:
