@@ -1,7 +1,11 @@
-"""Reductions, softmax and the norms. A task makes all passes over its rows while they are in the cache."""
+"""Reductions, softmax and the norms.
 
-import functools
-from collections.abc import Callable, Sequence
+A long row is cut into parts, whose results are then reduced in turn. That gives threads tasks even where the result
+is one number, and keeps a float sum from growing so large that it rounds its terms away. The cuts depend on sizes
+alone, so the thread count never changes a result.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,21 +13,26 @@ from tvm import tirx
 
 from tvm_ops.expr import dims, dtypes
 from tvm_ops.expr.dims import Dim
-from tvm_ops.expr.inline import body_at, element
-from tvm_ops.expr.walk import Expr, Tensor, dtype_of, identity, is_reduction, substitute
-from tvm_ops.ops.build import compute, guarded, shape_of
-from tvm_ops.ops.reducers import Reducer, over
-from tvm_ops.schedules import axes
-from tvm_ops.schedules.cpu.loops import OUTPUT, Schedule, accumulate, below, loops_of, run_in_parallel
+from tvm_ops.expr.inline import Reader, body_at, element, inline
+from tvm_ops.expr.intrinsics import cast
+from tvm_ops.expr.tensor_info import TensorInfo
+from tvm_ops.expr.walk import KEPT, Expr, Tensor, dtype_of, identity, is_reduction
+from tvm_ops.ops.build import compute, shape_of
+from tvm_ops.ops.reducers import SUM, over, reducer_of
+from tvm_ops.schedules.cpu import elementwise
+from tvm_ops.schedules.cpu.row_nest import RowNest
 from tvm_ops.schedules.cpu.rows import NotRows, Rows
-from tvm_ops.schedules.problem import Implementation, Problem, Result
+from tvm_ops.schedules.problem import Implementation, Operand, Problem, Result
+from tvm_ops.schedules.sizes import named
 from tvm_ops.targets import Cpu
 
-# Independent partial results, to cover the latency of an addition.
-_MOST_VECTORS = 4
-# A reduction with fewer tasks than this is cut into parts of about `_PART` elements, for the threads to share.
+# The steps that an accumulator takes in one part.
+_PART = 256
+# Where vectors run across rows, each step is a stream through memory, and a prefetcher follows only so many.
+_STREAMS = 16
+# Several passes stay in one nest up to so many steps, if that leaves the threads enough tasks.
+_LONGEST_FUSED = 4096
 _ENOUGH_TASKS = 16
-_PART = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -48,158 +57,113 @@ def has_rows(result: Result) -> bool:
 
 
 def add_rows(problem: Problem, result: Result) -> None:
-    nest = _Nest(Rows(result), problem.target)
-    if (parts := _parts(nest)) > 1:
-        nest = _Nest(Rows(_after_parts(problem, result, parts)), problem.target)
-    nest.add_to(problem)
-
-
-class _Nest:
-    """A vector runs along a row if that is how the row lies in memory, and otherwise across neighbouring rows."""
-
-    def __init__(self, rows: Rows, cpu: Cpu) -> None:
-        self.rows = rows
-        *outer, across = rows.across.extents
-        *self.inner, along = rows.along.extents
-
-        def terms(row: Dim, inner: Dim) -> list[Expr]:
-            return rows.terms(rows.passes[0][0], [*[0] * len(outer), row], [*[0] * len(self.inner), inner], {})
-
-        fits_along = axes.reads_consecutively(lambda i: terms(0, i)) and dims.estimate(along) >= cpu.lanes // 2
-        self.is_along = fits_along or dims.estimate(across) < min(dims.estimate(along), cpu.lanes // 2)
-        self.columns = along if self.is_along else across
-        self.lanes = cpu.lanes
-        self.width = _width(self.columns, cpu.lanes)
-        self.chunks = dims.ceil_div(self.columns, self.width)
-        # Whichever axis the vectors run along is counted in chunks of `width`.
-        self.tasks = [*outer, across if self.is_along else self.chunks]
-        self.steps = [*self.inner, self.chunks if self.is_along else along]
-        self._values: dict[int, Callable[..., Expr]] = {}
-        self._placements: list[Callable[..., None]] = []
-
-    def add_to(self, problem: Problem) -> None:
-        for number, stages in enumerate(self.rows.passes):
-            (self._reduce if is_reduction(stages[0]) else self._keep)(f"pass{number}", stages)
-        spans = self.rows.result_spans_row
-        width = self.width if spans or not self.is_along else 1
-        shape = [*self.tasks, *(self.steps if spans else [1] * len(self.steps)), width]
-
-        def finish(*indices: Expr) -> Expr:
-            row, inner, exists = self._position(indices)
-            return self.rows.store(row, inner, self._known(indices), exists if spans or not self.is_along else [])
-
-        problem.add(compute(shape, finish, OUTPUT), self._schedule, Reduction())
-
-    def _schedule(self, sch: Schedule) -> None:
-        loops = loops_of(sch, OUTPUT)
-        run_in_parallel(sch, loops[: len(self.tasks)])
-        sch.vectorize(loops[-1])
-        for place in reversed(self._placements):
-            place(sch, at=loops[len(self.tasks) - 1])
-
-    def _position(self, indices: Sequence[Expr]) -> tuple[list[Expr], list[Expr], list[Any]]:
-        """From (task..., step..., lane) to the row, the place in it, and the conditions for them to exist."""
-        row, inner = list(indices[: len(self.tasks)]), list(indices[len(self.tasks) : -1])
-        vectorized = inner if self.is_along else row
-        vectorized[-1] = vectorized[-1] * self.width + indices[-1]
-        return row, inner, below(vectorized[-1], self.columns, self.chunks * self.width)
-
-    def _known(self, indices: Sequence[Expr]) -> dict[int, Expr]:
-        return {key: read(*indices) for key, read in self._values.items()}
-
-    def _terms(self, stage: Tensor, indices: Sequence[Expr], neutral: Sequence[Any]) -> list[Expr]:
-        row, inner, exists = self._position(indices)
-        terms = self.rows.terms(stage, row, inner, self._known(indices))
-        return [guarded(exists, term, otherwise) for term, otherwise in zip(terms, neutral)]
-
-    def _keep(self, name: str, stages: list[Tensor]) -> None:
-        kept = compute([*self.tasks, *self.steps, self.width], lambda *i: self._terms(stages[0], i, [0])[0], name)
-        self._values[identity(stages[0])] = kept
-        self._placements.append(lambda sch, at: sch.vectorize(loops_of(sch, name, at)[-1]))
-
-    def _reduce(self, name: str, stages: list[Tensor]) -> None:
-        combiner = stages[0].op.body[0].combiner
-
-        def stage(label: str, width: int, extents: Sequence[Dim], terms: Callable[..., list[Expr]]) -> list[Tensor]:
-            def body(*i: Expr) -> Any:
-                return over(_reducer(combiner), extents, lambda *k: terms(i[:-1], k, i[-1]))
-
-            made = compute([*self.tasks, width], body, label)
-            self._placements.append(functools.partial(accumulate, name=label, tile_rank=1))
-            return list(made) if isinstance(made, tuple) else [made]
-
-        width, neutral = self.width, combiner.identity_element
-        totals = stage(
-            name, width, self.steps, lambda task, k, lane: self._terms(stages[0], [*task, *k, lane], neutral)
-        )
-        # Along a row the lanes are partial results. Folding them in steps keeps the chain of additions short.
-        for narrower in (self.lanes, 4, 1) if self.is_along else ():
-            if narrower < width and width % narrower == 0:
-                wide, parts, width = totals, [width // narrower], narrower
-                totals = stage(
-                    f"{name}_{width}", width, parts, lambda task, k, lane: [t(*task, k[0] * width + lane) for t in wide]
-                )
-        for original, total in zip(stages, totals):
-            self._values[identity(original)] = functools.partial(self._total_at, total)
-
-    def _total_at(self, total: Tensor, *indices: Expr) -> Expr:
-        return total(*indices[: len(self.tasks)], dims.as_expr(0) if self.is_along else indices[-1])
-
-
-def _width(columns: Dim, lanes: int) -> int:
-    """The elements that are worked on at once: whole vectors, as many as leave no tail if that can be had."""
-    if not isinstance(columns, int):
-        return lanes
-    if columns < lanes:
-        return max(columns, 1)
-    vectors = -(-columns // lanes)
-    return lanes * next(count for count in range(_MOST_VECTORS, 0, -1) if vectors % count == 0 or vectors > 16 * count)
-
-
-def _reducer(combiner: Any) -> Reducer:
-    def reduce(terms: Sequence[Expr], axis: Any) -> list[Expr]:
-        return [tirx.Reduce(combiner, terms, axis, tirx.const(True), index, []) for index in range(len(terms))]
-
-    return reduce
-
-
-def _parts(nest: _Nest) -> int:
-    """How many parts to cut a lone reduction into. It depends on sizes alone, so threads never change a result."""
-    rows = nest.rows
-    if len(rows.passes) > 1 or len(rows.passes[0]) > 1 or dims.estimate(dims.product(nest.tasks)) >= _ENOUGH_TASKS:
-        return 1
-    return min(_ENOUGH_TASKS, dims.estimate(dims.product(nest.steps)) * nest.width // _PART)
-
-
-def _after_parts(problem: Problem, result: Result, most: int) -> Result:
-    """Add a nest that reduces each part, and return what is left to do."""
-    stage = next(filter(is_reduction, result.stages))
-    shape, combiner = shape_of(stage), stage.op.body[0].combiner
-    extents = [dims.simplify(axis.dom.extent) for axis in stage.op.reduce_axis]
-    cut = next((axis for axis, extent in enumerate(extents) if dims.estimate(extent) >= most), 0)
-    length = dims.ceil_div(extents[cut], most)
-    count = dims.ceil_div(extents[cut], length) if isinstance(length, int) else most
-
-    def reduce_part(part: Expr, *row: Expr) -> Any:
-        body = body_at(stage, row)
-
-        def term(*k: Expr) -> list[Expr]:
-            indices = [part * length + index if axis == cut else index for axis, index in enumerate(k)]
-            value = substitute(body.source[0], {axis.var: index for axis, index in zip(body.axis, indices)})
-            return [guarded(below(indices[cut], extents[cut], count * length), value, combiner.identity_element[0])]
-
-        return over(_reducer(combiner), [length if axis == cut else n for axis, n in enumerate(extents)], term)
-
-    buffer = problem.temporary([count, *shape], dtype_of(stage))
-    _Nest(Rows(Result(encoded(compute(buffer.shape, reduce_part)), result.sources, buffer)), problem.target).add_to(
-        problem
-    )
-    total = compute(shape, lambda *row: over(_reducer(combiner), [count], lambda part: [buffer(part, *row)]))
-    sources = {**result.sources, identity(stage): total}
-    rest = compute(shape_of(result.tensor), lambda *i: element(result.tensor, i, sources))
-    return Result(rest, {}, result.destination)
+    nest = RowNest(Rows(result), problem.target)
+    steps, is_lone = dims.product(nest.steps), len(nest.rows.passes) == 1 and not nest.rows.result_spans_row
+    if not is_lone:
+        longest = _LONGEST_FUSED if dims.estimate(dims.product(nest.tasks)) >= _ENOUGH_TASKS else 4 * _PART
+        if isinstance(steps, int) and steps > longest:
+            return _add_pass_by_pass(problem, result)
+    elif _buffer_type(nest.rows.passes[0]):
+        part = _steps_in_part(nest, problem.target)
+        if not isinstance(steps, int):
+            nest = RowNest(Rows(_after_parts(problem, result, nest, part)), problem.target)
+        elif steps > 2 * part:
+            return add_rows(problem, _after_parts(problem, result, nest, part))
+    return nest.add_result(problem, Reduction())
 
 
 def encoded(stage: Tensor) -> Tensor:
     """A stage in the storage type of its own type."""
     return compute(shape_of(stage), lambda *i: dtypes.encode(stage(*i), dtype_of(stage)))
+
+
+def _add_pass_by_pass(problem: Problem, result: Result) -> None:
+    """Rows this long leave the cache between passes anyway."""
+    sources: dict[int, Reader] = dict(result.sources)
+    for stage in result.stages:
+        if is_reduction(stage):
+            buffer = problem.temporary(shape_of(stage), dtype_of(stage))
+            add_rows(problem, Result(encoded(stage), dict(sources), buffer))
+            sources[identity(stage)] = buffer
+        elif stage.op.name == KEPT:
+            sources[identity(stage)] = _recomputed(stage, dict(sources))
+    elementwise.add_result(problem, Result(result.tensor, sources, result.destination))
+
+
+def _recomputed(stage: Tensor, sources: dict[int, Reader]) -> Reader:
+    return lambda *indices: inline(body_at(stage, indices), sources)
+
+
+def _steps_in_part(nest: RowNest, cpu: Cpu) -> int:
+    if nest.is_along or dims.is_constant(nest.chunks, 1):
+        return _PART
+    span = dims.product([*nest.steps, nest.columns, dtypes.itemsize(dtype_of(nest.rows.passes[0][0]))])
+    return (
+        _STREAMS if isinstance(span, int) and span > cpu.l2_bytes else _PART if isinstance(span, int) else 4 * _STREAMS
+    )
+
+
+def _buffer_type(terms: Sequence[Tensor]) -> str | None:
+    """One type that holds the parts' results of each term, if there is one."""
+    names = {dtype_of(term) for term in terms}
+    return max(sorted(names), key=dtypes.itemsize) if len(names) == 1 or all("int" in n for n in names) else None
+
+
+def _cut(extents: Sequence[Dim], most: int, unit: int) -> tuple[int, int]:
+    """The axis to cut for parts of up to `most` elements, and a part's length on it. The last counts in `unit`s."""
+    axis = len(extents) - 1
+    while axis and isinstance(extents[axis], int) and extents[axis] <= most:
+        most //= max(dims.ceil_div(extents[axis], unit) * unit, 1)
+        axis, unit, most = axis - 1, 1, max(most, 1)
+    lengths = range(most, most // 2, -unit) if isinstance(extents[axis], int) else ()
+    return axis, next((length for length in lengths if extents[axis] % length == 0), most)
+
+
+def _after_parts(problem: Problem, result: Result, nest: RowNest, steps: int) -> Result:
+    """Add a nest that reduces the whole parts and one for what they leave over. Return what is left to do."""
+    (stages,), extents, unit = nest.rows.passes, nest.rows.along.extents, nest.width if nest.is_along else 1
+    shape, combiner, dtype = shape_of(stages[0]), stages[0].op.body[0].combiner, _buffer_type(stages)
+    assert dtype is not None
+    axis, length = _cut(extents, steps * unit, unit)
+    whole, rest = named(extents[axis] // length), named(extents[axis] % length)
+    parts = [dims.simplify(whole + (not dims.is_constant(rest, 0))), *extents[:axis]]
+    buffer = problem.temporary([len(stages), dims.replace(parts[0], problem.symbols), *parts[1:], *shape], dtype)
+
+    def add_parts(first: Dim, count: Dim, size: Dim) -> None:
+        def total(part: Expr, *i: Expr) -> Any:
+            def terms(k: Expr, *inner: Expr) -> list[Expr]:
+                return nest.rows.first_terms(i[axis:], [*i[:axis], (first + part) * length + k, *inner])
+
+            return over(reducer_of(combiner), [size, *extents[axis + 1 :]], terms)
+
+        totals = _listed(compute([count, *parts[1:], *shape], total))[0]
+        dense = Operand(TensorInfo(shape_of(totals), dtype_of(totals)))
+        RowNest(Rows(Result(encoded(totals), {}, dense)), problem.target).add_totals(
+            problem, buffer, first, Reduction()
+        )
+
+    for first, count, size in ((0, whole, length), (whole, 1, rest)):
+        if not dims.is_constant(dims.product([count, size]), 0):
+            add_parts(first, count, size)
+
+    # An open number of parts is not cut again, so their sum has a wider type instead.
+    is_widened = isinstance(combiner.result[0], tirx.Add) and dtype == "float32" and not dims.is_static(*parts)
+
+    def total(*row: Expr) -> Any:
+        if is_widened and len(stages) == 1:
+            return over(SUM, parts, lambda *k: cast(buffer(0, *k, *row), "float64"))
+        numbered = list(enumerate(map(dtype_of, stages)))
+        return over(reducer_of(combiner), parts, lambda *k: [cast(buffer(n, *k, *row), own) for n, own in numbered])
+
+    def narrowed(stage: Tensor, wide: Tensor) -> Reader:
+        return lambda *row: cast(wide(*row), dtype_of(stage))
+
+    totals = {identity(stage): narrowed(stage, wide) for stage, wide in zip(stages, _listed(compute(shape, total)))}
+    sources = {**result.sources, **totals}
+    return Result(
+        compute(shape_of(result.tensor), lambda *i: element(result.tensor, i, sources)), {}, result.destination
+    )
+
+
+def _listed(made: Any) -> list[Tensor]:
+    return list(made) if isinstance(made, tuple) else [made]

@@ -48,8 +48,13 @@ class Rows:
         indices = self._indices(self._result.tensor, self.across.indices(row), self.along.indices(inner))
         return self._result.store(indices, {key: always(value) for key, value in known.items()}, exists)
 
-    def unknowns(self) -> dict[int, Expr]:
-        return {identity(stage): tirx.Var("pass", dtype_of(stage)) for stages in self.passes for stage in stages}
+    def first_terms(self, indices: Sequence[Dim], inner: Sequence[Dim]) -> list[Expr]:
+        """What the first pass reduces at a place along the row that has those indices in the pass's own shape."""
+        row = [index for index, size in zip(indices, self._row_shape) if not dims.is_constant(size, 1)]
+        return self._terms(self.passes[0][0], row, self.along.indices(inner), {})
+
+    def row_indices(self, row: Sequence[Dim]) -> list[Dim]:
+        return _spread(self._row_shape, self.across.indices(row))
 
     def _terms(
         self, stage: Tensor, row: Sequence[Dim], inner: Sequence[Dim], given: Mapping[int, Reader]

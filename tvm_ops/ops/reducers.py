@@ -51,6 +51,27 @@ MIN = reducer(lambda a, b: tirx.all(a, b) if dtype_of(a) == "bool" else smaller(
 MAX_OF_NUMBERS = reducer(lambda a, b: select(b > a, b, a), lowest)
 
 
+def _better(a: Sequence[Expr], b: Sequence[Expr]) -> tuple[Expr, Expr]:
+    wins = tirx.bitwise_or(b[0] > a[0], tirx.bitwise_and(tirx.EQ(b[0], a[0]), b[1] < a[1]))
+    return tirx.Max(a[0], b[0]), select(wins, b[1], a[1])
+
+
+# Of pairs of integers, (key, position), the largest key and the first position that has it.
+FIRST_LARGEST: Reducer = te.comm_reducer(_better, lambda key, position: (lowest(key), highest(position)))
+
+
+def reducer_of(combiner: Any) -> Reducer:
+    """The reducer that a stage was made with. It takes and gives a list of terms, even of one."""
+
+    def apply(terms: Sequence[Expr], axis: Any) -> list[Expr]:
+        # TVM wants the reductions of a tuple to share these very objects.
+        first = tirx.Reduce(combiner, terms, axis, tirx.const(True), 0, [])
+        shared = first.combiner, first.source, first.axis, first.condition
+        return [tirx.Reduce(*shared, index, first.init) for index in range(len(terms))]
+
+    return apply
+
+
 def over(combine: Reducer, extents: Sequence[Dim], term: Callable[..., Any]) -> Any:
     """The reduction of `term(*indices)` over a box. It must be the whole body of a `compute`."""
     axes = [te.reduce_axis((dims.as_expr(0), dims.as_expr(extent)), "k") for extent in extents or [1]]

@@ -1,16 +1,21 @@
-"""The Reduce family."""
+"""The Reduce family, ArgMax and ArgMin."""
 
 import math as constants
 from collections.abc import Callable, Sequence
 
+import numpy as np
+from tvm import tirx
+
 from tvm_ops.expr import dtypes
-from tvm_ops.expr.intrinsics import cast, math
+from tvm_ops.expr.dims import Dim
+from tvm_ops.expr.intrinsics import cast, math, opaque
+from tvm_ops.expr.requirements import require
 from tvm_ops.expr.walk import Expr, Tensor, dtype_of
 from tvm_ops.ops import reducers
 from tvm_ops.ops.arithmetic import absolute
 from tvm_ops.ops.broadcast import elementwise
-from tvm_ops.ops.build import axis_indices, like, select, shape_of
-from tvm_ops.ops.reducers import MAX, MAX_OF_NUMBERS, MIN, PRODUCT, SUM, reduce
+from tvm_ops.ops.build import axis_index, axis_indices, compute, like, literal, select, shape_of, typed
+from tvm_ops.ops.reducers import FIRST_LARGEST, MAX, MAX_OF_NUMBERS, MIN, PRODUCT, SUM, reduce
 from tvm_ops.ops.registry import Constant, operator
 from tvm_ops.ops.shape import reshaped
 
@@ -71,3 +76,49 @@ reduction("ReduceSumSquare", _sum_of_squares)
 reduction("ReduceL2", _in_floats(lambda x, axes, keep: _then("sqrt", _sum_of_squares(x, axes, keep))))
 reduction("ReduceLogSum", _in_floats(lambda x, axes, keep: _then("log", reduce(SUM, x, axes, keep))))
 reduction("ReduceLogSumExp", _in_floats(_log_sum_exp))
+
+
+def _key(value: Expr, smallest_first: bool) -> Expr:
+    """An integer that is largest for the value that is looked for. NaN beats all, and the two zeros are equal."""
+    dtype = dtype_of(value)
+    if not dtypes.is_float(dtype):
+        return tirx.bitwise_not(value) if smallest_first else value
+    integer = dtype.replace("float", "int")
+    bits, top = tirx.reinterpret(integer, value), reducers.highest(integer)
+    size = tirx.bitwise_and(bits, top)
+    key = select(bits >= 0 if smallest_first else bits < 0, like(0, size) - size, size)
+    return select(size > literal(np.array(np.inf, dtype).view(integer), integer), top, key)
+
+
+def _position_type(size: Dim, dtype: str) -> str:
+    """The narrowest that counts to `size`, down to the elements' own width: a vector then holds as many of both."""
+    for name in ("uint16", "int32") if isinstance(size, int) else ():
+        if size <= np.iinfo(name).max and dtypes.itemsize(name) >= dtypes.itemsize(dtype):
+            return name
+    return "int64"
+
+
+def position_of_extreme(x: Tensor, axis: int, keep: bool, smallest: bool = False, last: bool = False) -> Tensor:
+    size = shape_of(x)[axis]
+    narrow = _position_type(size, dtype_of(x))
+
+    def counted(index: Expr) -> Expr:
+        return tirx.bitwise_not(index) if last else index
+
+    def pair(value: Expr, index: Expr) -> tuple[Expr, Expr]:
+        return _key(value, smallest), counted(opaque(index).astype(narrow))
+
+    _, found = reduce(FIRST_LARGEST, x, [axis], keep, pair)
+    return typed(compute(shape_of(found), lambda *i: counted(found(*i)).astype("int64")), "int64")
+
+
+def search(name: str, smallest: bool) -> None:
+    @operator(name)
+    def apply(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
+        axis = axis_index(axis, x.ndim)
+        require(shape_of(x)[axis] > 0, f"axis {axis} is empty, so it has no index to give")
+        return position_of_extreme(x, axis, bool(keepdims), smallest, bool(select_last_index))
+
+
+search("ArgMax", smallest=False)
+search("ArgMin", smallest=True)
