@@ -18,7 +18,7 @@ from tvm_ops.expr import dims, dtypes
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.tensor_info import TensorInfo
 from tvm_ops.files import StrPath
-from tvm_ops.graph import values
+from tvm_ops.graph import external_data, outline, values
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,14 @@ class InFolder:
 
     proto: onnx.ModelProto
     folder: Path
+    file: Path | None = None  # The one that it was read from.
 
 
 ModelSource: TypeAlias = StrPath | bytes | onnx.ModelProto | InFolder
 
 
-def read_proto(source: ModelSource, name: str = "the given bytes") -> onnx.ModelProto:
-    """The model without its external data."""
+def read_proto(source: ModelSource, name: str = "the given bytes", *, keep_weights: bool = True) -> onnx.ModelProto:
+    """The model without its external data. Without `keep_weights`, a file's own large tensors count as that too."""
     if isinstance(source, InFolder):
         return source.proto
     if isinstance(source, onnx.ModelProto):
@@ -42,7 +43,12 @@ def read_proto(source: ModelSource, name: str = "the given bytes") -> onnx.Model
         name = name if isinstance(source, bytes) else os.fspath(source)
         try:
             with file_errors("read", name):
-                proto = onnx.load_model_from_string(source if isinstance(source, bytes) else Path(source).read_bytes())
+                if isinstance(source, bytes):
+                    proto = onnx.load_model_from_string(source)
+                elif keep_weights or not Path(source).is_file():
+                    proto = onnx.load_model_from_string(Path(source).read_bytes())
+                else:
+                    proto = outline.read(Path(source))
         except DecodeError as error:
             raise NotAModel(f"{name} is not an ONNX model, or is cut short or damaged") from error
     else:
@@ -54,7 +60,7 @@ def read_proto(source: ModelSource, name: str = "the given bytes") -> onnx.Model
 
 def load(source: ModelSource) -> ir.Model:
     """A model whose functions are inlined, whose nodes are in order and know their opsets."""
-    proto = read_proto(source)
+    proto = read_proto(source, keep_weights=False)
     try:
         model = ir.from_proto(proto)
         InlinePass()(model)
@@ -62,9 +68,11 @@ def load(source: ModelSource) -> ir.Model:
     except (ir.serde.SerdeError, ir.passes.PassError, ir.passes.PreconditionError, ValueError) as error:
         raise Error(f"the model is not a valid graph: {_root_cause(error)}") from error
     if isinstance(source, str | os.PathLike):
-        ir.external_data.set_base_dir(model.graph, Path(source).absolute().parent)
+        external_data.attach(model.graph, Path(source).absolute().parent, Path(source))
     elif isinstance(source, InFolder):
-        ir.external_data.set_base_dir(model.graph, source.folder)
+        external_data.attach(model.graph, source.folder, source.file)
+    else:
+        external_data.attach(model.graph, None, None)
     opsets = {"" if domain == "ai.onnx" else domain: version for domain, version in model.opset_imports.items()}
     for node in model.graph.all_nodes():
         node.domain = "" if node.domain == "ai.onnx" else node.domain
@@ -90,6 +98,9 @@ def element_type(dtype: ir.DataType | None, owner: str) -> str:
 def bind_tensor(value: ir.Value, tensor: ir.TensorProtocol) -> None:
     """Make a value the constant `tensor`. Its elements are read when they are needed, and not kept."""
     owner = f"the constant {value.name!r}"
+
+    if any(size < 0 for size in tensor.shape.numpy()):
+        raise Error(f"{owner} has a negative size in its shape {tensor.shape}; the file is damaged")
 
     def read() -> values.Array:
         try:

@@ -45,7 +45,7 @@ def compile_variant(source: Source, variant: Variant, target: Cpu, output: Path)
     """Write the artifact, or say what more the variant must fix."""
     proto = _proto(source)
     _specialize(proto.graph, variant)
-    model = load.InFolder(proto, source.folder)
+    model = load.InFolder(proto, source.folder, source.path)
     weights = {tensor.name for tensor in proto.graph.initializer}
     inputs = [_declared(each) for each in proto.graph.input if each.name not in weights]
     if rankless := [each.name for each in inputs if each.dtype and each.shape is None]:
