@@ -132,6 +132,13 @@ def estimate(dim: Dim) -> int:
     return max(1, int(value.value)) if isinstance(value, tirx.IntImm) else _TYPICAL_SIZE
 
 
+def scale(dim: Dim) -> int:
+    """The part of a dimension that is known to be large: a constant itself, or else its largest coefficient."""
+    if isinstance(dim, int):
+        return abs(dim)
+    return max((abs(factor) for monomial, factor in _expand(dim).items() if monomial), default=1)
+
+
 def contiguous_strides(shape: Sequence[Dim]) -> Shape:
     return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
 

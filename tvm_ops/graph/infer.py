@@ -143,6 +143,9 @@ class Inference:
             if value is None or formal is None or formal.kind not in (Kind.DIMS, Kind.REALS):
                 continue
             if not values.is_constant(value) and values.numbers(value) is None:
+                dtype = values.info(value).dtype
+                if dtypes.is_float(dtype) and dtypes.arithmetic(dtype) != dtype:  # C has no such type.
+                    (value,) = self.add(node, "Cast", [value], to=dtypes.onnx_code(dtypes.arithmetic(dtype)))
                 node.replace_input_with(position, read(node, value))
 
 

@@ -1,5 +1,6 @@
 """The helpers that operators are written with."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ from tvm_ops.expr import dims, requirements
 from tvm_ops.expr.dims import Dim, Shape
 from tvm_ops.expr.walk import KEPT, Expr, Tensor, dtype_of, is_expr
 
+_MOST_ELEMENTS = 1 << 52
+
 
 def shape_of(tensor: Tensor) -> Shape:
     return tuple(map(dims.simplify, tensor.shape))
@@ -18,8 +21,15 @@ def shape_of(tensor: Tensor) -> Shape:
 
 def compute(shape: Sequence[Dim], element: Callable[..., Any], name: str = "stage", **attributes: Any) -> Tensor:
     """`te.compute` with int64 indices."""
-    extents = [dims.as_expr(dims.simplify(extent)) for extent in shape]
-    return te.compute(extents, lambda *i: element(*i), name, attrs=attributes)
+    extents = [*map(dims.simplify, shape)]
+    require_addressable(extents)
+    return te.compute([*map(dims.as_expr, extents)], lambda *i: element(*i), name, attrs=attributes)
+
+
+def require_addressable(factors: Sequence[Dim]) -> None:
+    """Refuse constants whose product would overflow while compiling. At run time, arithmetic on sizes saturates."""
+    if math.prod(max(dims.scale(factor), 1) for factor in factors) > _MOST_ELEMENTS:
+        raise Error(f"the sizes {list(factors)} are too large for any memory")
 
 
 def at(tensor: Tensor, *indices: Dim) -> Expr:

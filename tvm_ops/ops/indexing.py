@@ -25,7 +25,7 @@ from tvm_ops.ops.build import (
     shape_of,
     typed,
 )
-from tvm_ops.ops.registry import Constant, Dims, Pattern, Reals, operator
+from tvm_ops.ops.registry import DIALECT, Constant, Dims, Pattern, Reals, operator
 
 # No axis is this long, so a bound beyond it means "to the end" whatever the size.
 _BEYOND_ANY_SIZE = (1 << 48) + 1
@@ -78,6 +78,16 @@ def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
         [*shape[:axis], *shape_of(indices), *shape[axis + 1 :]],
         lambda *i: at_positions(x, [*i[:axis], indices(*i[axis:end]), *i[end:]], [axis]),
     )
+
+
+@operator("Pick", Pattern.VIEW, domain=DIALECT)
+def pick(x: Tensor, index: Dims, *, axis: int) -> Tensor:
+    """Gather by one index that is known before the kernels run."""
+    axis, shape = axis_index(axis, x.ndim), shape_of(x)
+    (position,), size = index, shape[axis]
+    require(all_of([position >= -size, position < size]), f"the index {position} is out of range for the size {size}")
+    position = dims.choose(position < 0, position + size, position)
+    return compute([*shape[:axis], *shape[axis + 1 :]], lambda *i: at(x, *i[:axis], position, *i[axis:]))
 
 
 @operator("GatherElements")

@@ -64,7 +64,9 @@ def _buffer(shape: Sequence[Dim], dtype: str) -> Var:
 
 def working(shape: Sequence[Dim], dtype: str) -> Array:
     """Uninitialized memory for the enclosing block, which no other task sees. Its shape may not depend on data."""
-    return Array(T.alloc_buffer([dims.as_expr(dims.simplify(size)) for size in shape], dtype, layout=None))
+    # TVM refuses to allocate nothing.
+    extents = [dims.as_expr(1 if dims.is_constant(size, 0) else size) for size in map(dims.simplify, shape)]
+    return Array(T.alloc_buffer(extents, dtype, layout=None))
 
 
 class Variable:
@@ -105,8 +107,8 @@ def loops(shape: Sequence[Dim]) -> Iterator[list[Expr]]:
 @contextmanager
 def loop(count: Dim, start: Dim = 0) -> Iterator[Expr]:
     """Count from `start` to before `count`."""
-    with T.serial(dims.as_expr(start), dims.as_expr(count)) as index:
-        yield index
+    with T.serial(dims.as_expr(0), dims.as_expr(count - start)) as step:
+        yield start + step
 
 
 @contextmanager

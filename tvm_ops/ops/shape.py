@@ -12,7 +12,17 @@ from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.requirements import require, require_equal
 from tvm_ops.expr.walk import Expr, Tensor
 from tvm_ops.ops.broadcast import broadcast_indices, broadcast_shapes
-from tvm_ops.ops.build import at, axis_index, axis_indices, compute, literal, replaced, shape_of, typed
+from tvm_ops.ops.build import (
+    at,
+    axis_index,
+    axis_indices,
+    compute,
+    literal,
+    replaced,
+    require_addressable,
+    shape_of,
+    typed,
+)
 from tvm_ops.ops.registry import DIALECT, Constant, Dims, Pattern, operator
 
 
@@ -51,6 +61,7 @@ def identity(x: Tensor) -> Tensor:
 
 @operator("Reshape", Pattern.RESHAPE)
 def reshape(x: Tensor, shape: Dims, *, allowzero: int = 0) -> Tensor:
+    require_addressable(shape)
     old, count = shape_of(x), dims.product(shape_of(x))
     sizes = list(shape)
     for axis, size in enumerate(shape):
@@ -133,6 +144,9 @@ def tile(x: Tensor, repeats: Dims) -> Tensor:
     shape = shape_of(x)
     if len(repeats) != x.ndim:
         raise Error(f"there are {len(repeats)} repeats for {x.ndim} axes")
+    require_addressable([*shape, *repeats])
+    for count in repeats:
+        require(count >= 0, f"the count of repeats {count} is negative")
 
     def element(*indices: Expr) -> Expr:
         wrapped = (i if dims.is_constant(r, 1) else i % dims.maximum(n, 1) for i, n, r in zip(indices, shape, repeats))
@@ -174,6 +188,8 @@ def split(
         split = [part] * (outputs - 1) + [part if num_outputs is None else shape[axis] - part * (outputs - 1)]
     if len(split) != outputs or num_outputs not in (None, outputs):
         raise Error(f"there are {num_outputs or len(split)} parts for {outputs} outputs")
+    for size in split:
+        require_addressable([size])
     require_equal(dims.simplify(sum(split)), shape[axis], "the sum of the parts and the size of the axis differ")
     return [
         compute(replaced(shape, axis, size), lambda *i: x(*replaced(i, axis, i[axis] + start)))

@@ -60,7 +60,10 @@ def run_range(body: tirx.Stmt, first: Var, end: Var) -> tuple[tirx.Stmt, Dim]:
 
 
 def _count(index: Var, start: Dim, stop: Dim, statements: list[tirx.Stmt]) -> tirx.For:
-    return tirx.For(index, start, stop - start, tirx.ForKind.SERIAL, tirx.stmt_seq(*statements))
+    """The loop starts at 0: TVM simplifies the end of any other one late, and fails if a division is lowered there."""
+    step = tirx.Var("step", "int64")
+    body = tirx.stmt_seq(tirx.Bind(index, start + step), *statements)
+    return tirx.For(step, dims.as_expr(0), stop - start, tirx.ForKind.SERIAL, body)
 
 
 def _serial(body: tirx.Stmt) -> tirx.Stmt:

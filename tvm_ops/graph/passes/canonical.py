@@ -28,6 +28,15 @@ def cast_like_to_cast(node: ir.Node, op: Builder) -> ir.Value | None:
     return x if values.info(x).dtype == dtype else op("Cast", x, to=dtypes.onnx_code(dtype), **values.attributes(node))
 
 
+def gather_one_as_view(node: ir.Node, op: Builder) -> ir.Value | None:
+    if name_of(node) != "Gather":
+        return None
+    x, index = values.operands(node)
+    if values.info(index).rank or not (values.is_constant(index) or values.numbers(index)):
+        return None
+    return op(f"{DIALECT}.Pick", x, index, axis=argument(node, "axis"))
+
+
 def small_powers(node: ir.Node, op: Builder) -> ir.Value | None:
     if name_of(node) != "Pow":
         return None
@@ -89,6 +98,7 @@ def instance_norm_to_standardize(node: ir.Node, op: Builder) -> ir.Value | None:
 RULES: list[Rule] = [
     drop_no_ops,
     cast_like_to_cast,
+    gather_one_as_view,
     small_powers,
     gemm_to_matmul,
     global_pools_to_reductions,
