@@ -32,6 +32,8 @@ _ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Min, tirx.Max)
 _COMPARISONS = (tirx.EQ, tirx.NE, tirx.LT, tirx.LE, tirx.GT, tirx.GE)
 _SHIELDS = {kind: declare(kind.__name__.lower()) for kind in _ARITHMETIC + _COMPARISONS}
 _SHIELDED = {name: kind for kind, name in _SHIELDS.items()}
+_WRAPPERS = {kind: declare(f"wrapping_{kind.__name__.lower()}") for kind in (tirx.Add, tirx.Sub, tirx.Mul)}
+WRAPPED = {name: kind for kind, name in _WRAPPERS.items()}
 
 
 def call(dtype: str, name: str, *args: Any) -> Expr:
@@ -60,6 +62,11 @@ def cast(value: Expr, dtype: str) -> Expr:
     return call(dtype, _CAST, value) if "float" in source + dtype else tirx.Cast(dtype, value)
 
 
+def wrapping(kind: type, a: Expr, b: Expr) -> Expr:
+    """A sum, difference or product that wraps around if it is of integers. TVM's own is undefined on overflow."""
+    return call(dtype_of(a), _WRAPPERS[kind], a, b) if "int" in dtype_of(a) else kind(a, b)
+
+
 def let(value: Expr, body: Callable[[Expr], Expr]) -> Expr:
     """`body(value)`, with `value` written and computed once however often the body uses it."""
     if isinstance(value, ir.Var | ir.Constant):
@@ -79,6 +86,36 @@ def shield(root: Any) -> Any:
         return call(dtype_of(node), _SHIELDS[type(node)], node.a, node.b) if is_float else node
 
     return tvm_ffi.structural_map(root, (tuple(_SHIELDS), hide))
+
+
+def define_overflow(root: Any) -> Any:
+    """Spell out the calls whose plain forms are undefined out of range, which an optimizer would exploit."""
+
+    def define(node: Expr) -> Expr:
+        if node.op.name in WRAPPED:
+            return _wrapped(WRAPPED[node.op.name], *node.args)
+        if node.op.name == _CAST and "int" in dtype_of(node) and "float" in dtype_of(node.args[0]):
+            return let(node.args[0], lambda value: _truncated(value, dtype_of(node)))
+        return node
+
+    return tvm_ffi.structural_map(root, (ir.Call, define))
+
+
+def _wrapped(kind: type, a: Expr, b: Expr) -> Expr:
+    """In twice the bits nothing overflows. LLVM narrows the operation again, and then lets it wrap."""
+    bits = tvm_ffi.dtype(dtype_of(a)).bits
+    widened = (tirx.Cast(f"int{2 * bits}", tirx.Cast(f"int{bits}", operand)) for operand in (a, b))
+    return tirx.Cast(dtype_of(a), kind(*widened))
+
+
+def _truncated(value: Expr, dtype: str) -> Expr:
+    """As x86 converts: to int32 or int64, with the lowest of them for what is out of range, and then wrapped."""
+    bits = 64 if dtype in ("int64", "uint64", "uint32") else 32
+    limit, lowest = tirx.const(2.0 ** (bits - 1), dtype_of(value)), tirx.const(-(1 << bits - 1), f"int{bits}")
+    result = tirx.Cast(dtype, tirx.Select(math("fabs", value) < limit, tirx.Cast(f"int{bits}", value), lowest))
+    if dtype == "uint64":
+        return tirx.Select(tirx.all(value >= limit, value < limit * 2), tirx.Cast(dtype, value), result)
+    return result
 
 
 def unshield(root: Any) -> Any:

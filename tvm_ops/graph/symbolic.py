@@ -85,6 +85,8 @@ class _Evaluator:
         name, args = node.op.name, node.args
         if name == intrinsics.TENSOR_LOAD:
             return self._load(args[0], [self._evaluate(index.astype("int64")) for index in args[1:]])
+        if name in intrinsics.WRAPPED:
+            return intrinsics.WRAPPED[name](*map(self._evaluate, args))
         if name == intrinsics.CHECKED:
             require(self._evaluate(args[0]), args[2].value)
             return self._evaluate(args[1])

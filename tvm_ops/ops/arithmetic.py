@@ -1,19 +1,19 @@
-"""Elementwise arithmetic, math functions and casts."""
+"""Elementwise arithmetic and math functions."""
 
 import functools
 from collections.abc import Callable
 
-import onnx_ir as ir
 from tvm import tirx
 
-from tvm_ops.errors import Error
-from tvm_ops.expr import dtypes, intrinsics
-from tvm_ops.expr.intrinsics import checked, let, math
+from tvm_ops.expr import dtypes
+from tvm_ops.expr.intrinsics import cast, checked, let, math, wrapping
 from tvm_ops.expr.walk import Expr, Tensor, dtype_of
 from tvm_ops.ops.broadcast import elementwise
-from tvm_ops.ops.build import element_type, like, select, typed
+from tvm_ops.ops.build import like, one_of, select
 from tvm_ops.ops.reducers import larger, smaller
 from tvm_ops.ops.registry import Pattern, operator
+
+_EXPONENT_BITS = 6  # With more, any power but those of 0, 1 and -1 overflows.
 
 
 def unary(name: str, function: Callable[[Expr], Expr]) -> None:
@@ -38,6 +38,11 @@ def _is_float(value: Expr) -> bool:
     return dtypes.is_float(dtype_of(value))
 
 
+add = functools.partial(wrapping, tirx.Add)
+subtract = functools.partial(wrapping, tirx.Sub)
+multiply = functools.partial(wrapping, tirx.Mul)
+
+
 def _integer_division(divide: Callable[[Expr, Expr], Expr], a: Expr, b: Expr, by_minus_one: Expr) -> Expr:
     """The CPU traps on a zero divisor, and on the lowest integer over -1."""
     result = divide(a, b)
@@ -47,11 +52,11 @@ def _integer_division(divide: Callable[[Expr, Expr], Expr], a: Expr, b: Expr, by
 
 
 def divide(a: Expr, b: Expr) -> Expr:
-    return a / b if _is_float(a) else _integer_division(tirx.truncdiv, a, b, like(0, a) - a)
+    return a / b if _is_float(a) else _integer_division(tirx.truncdiv, a, b, negate(a))
 
 
 def negate(x: Expr) -> Expr:
-    return x * like(-1, x) if _is_float(x) else like(0, x) - x
+    return x * like(-1, x) if _is_float(x) else subtract(like(0, x), x)
 
 
 def absolute(x: Expr) -> Expr:
@@ -67,11 +72,11 @@ def _of_floats(function: str) -> Callable[[Expr], Expr]:
     return apply
 
 
-binary("Add", lambda a, b: a + b)
-binary("Sub", lambda a, b: a - b)
-binary("Mul", lambda a, b: a * b)
+binary("Add", add)
+binary("Sub", subtract)
+binary("Mul", multiply)
 binary("Div", divide)
-variadic("Sum", lambda a, b: a + b)
+variadic("Sum", add)
 variadic("Max", larger)
 variadic("Min", smaller)
 unary("Neg", negate)
@@ -94,42 +99,40 @@ def mean(*terms: Tensor) -> Tensor:
 
 @operator("Mod", Pattern.ELEMENTWISE)
 def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    one_of("fmod", fmod, (0, 1))
+
     def remainder(x: Expr, y: Expr) -> Expr:
         truncated = math("fmod", x, y) if _is_float(x) else _integer_division(tirx.truncmod, x, y, like(0, x))
         if fmod:
             return truncated
-        return let(truncated, lambda r: select(tirx.all(r != 0, (r < 0) != (y < 0)), r + y, r))
+        floored = let(truncated, lambda r: select(tirx.all(r != 0, (r < 0) != (y < 0)), add(r, y), r))
+        return math("copysign", floored, y) if _is_float(x) else floored
 
     return elementwise(remainder, a, b)
+
+
+def _integer_power(x: Expr, n: Expr) -> Expr:
+    """By squaring, since a float64 holds only 53 bits. A negative exponent gives the truncated reciprocal."""
+
+    def from_place(place: int, square: Expr) -> Expr:
+        factor = select((n >> like(place, n)) & like(1, n) != 0, square, 1)
+        if place + 1 == _EXPONENT_BITS:
+            return factor
+        return multiply(factor, let(multiply(square, square), lambda next_square: from_place(place + 1, next_square)))
+
+    is_unit = tirx.any(x == 1, x == -1)
+    vanishes = tirx.any(tirx.all(n < 0, tirx.Not(is_unit)), tirx.all(n > 0, x == 0))
+    fits = tirx.any(n < 1 << _EXPONENT_BITS, is_unit, x == 0)
+    result = checked(fits, select(vanishes, 0, from_place(0, x)), "an integer power is far too large for its type")
+    return checked(tirx.any(x != 0, n >= 0), result, "the integer 0 has no negative power")
 
 
 @operator("Pow", Pattern.ELEMENTWISE)
 def power(base: Tensor, exponent: Tensor) -> Tensor:
     def raised(x: Expr, y: Expr) -> Expr:
-        common = dtype_of(x) if _is_float(x) and dtype_of(x) == dtype_of(y) else "float64"
-        return intrinsics.cast(math("pow", x.astype(common), y.astype(common)), dtype_of(x))
+        if not _is_float(x) and not _is_float(y):
+            return _integer_power(x, y)
+        common = dtype_of(x) if dtype_of(x) == dtype_of(y) else "float64"
+        return cast(math("pow", cast(x, common), cast(y, common)), dtype_of(x))
 
     return elementwise(raised, base, exponent)
-
-
-def dtype_named(code: int) -> str:
-    """The element type that an attribute such as Cast's `to` stands for."""
-    names = {int(dtype): dtype for dtype in ir.DataType if dtype != ir.DataType.UNDEFINED}
-    if code not in names or str(names[code].numpy()) not in dtypes.SUPPORTED:
-        raise Error(f"the element type {names[code].name.lower() if code in names else code} is not supported")
-    return str(names[code].numpy())
-
-
-def convert(x: Tensor, dtype: str) -> Tensor:
-    wide = dtypes.arithmetic(dtype)
-    return typed(elementwise(lambda v: v != like(0, v) if wide == "bool" else intrinsics.cast(v, wide), x), dtype)
-
-
-@operator("Cast", Pattern.ELEMENTWISE)
-def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return convert(x, dtype_named(to))
-
-
-@operator("CastLike")
-def cast_like(x: Tensor, other: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return convert(x, element_type(other))

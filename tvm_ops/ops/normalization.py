@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from tvm_ops.errors import Error
 from tvm_ops.expr.intrinsics import cast, math
 from tvm_ops.expr.walk import Expr, Tensor, dtype_of
-from tvm_ops.ops.arithmetic import convert, dtype_named
 from tvm_ops.ops.broadcast import broadcast_reader, elementwise
 from tvm_ops.ops.build import axis_index, compute, kept, like, require_rank, require_shape, shape_of
+from tvm_ops.ops.cast import convert, dtype_named
 from tvm_ops.ops.reducers import MAX_OF_NUMBERS, SUM, mean, reduce
 from tvm_ops.ops.registry import DIALECT, operator
 

@@ -40,11 +40,20 @@ def trace(operator: Operator, arguments: Sequence[Any], attributes: Mapping[str,
     """Apply an operator. An argument is `Stored`, or the value that its `Kind` asks for."""
     with requirements.collecting() as collected:
         returned = operator.function(*map(_decode, arguments), **attributes)
-        results = [returned] if isinstance(returned, te.Tensor) else list(returned)
-        for size in (size for result in results for size in shape_of(result)):
+        results = [returned] if isinstance(returned, te.Tensor | Stored) else list(returned)
+        input_types = [argument.dtype for argument in arguments if isinstance(argument, Stored)]
+        outputs = [result if isinstance(result, Stored) else _encode(result, input_types) for result in results]
+        for size in (size for output in outputs for size in shape_of(output.tensor)):
             requirements.require(size >= 0, f"the result would have the negative size {size}")
-    input_types = [argument.dtype for argument in arguments if isinstance(argument, Stored)]
-    return Trace([_encode(result, input_types) for result in results], collected)
+    return Trace(outputs, collected)
+
+
+def as_stored(argument: Tensor) -> Stored:
+    """An operator's input before decoding, for one that works on bits. Such an operator returns `Stored` too."""
+    if (dtype := declared_type(argument)) is None or dtypes.storage(dtype) == dtype == dtypes.arithmetic(dtype):
+        return Stored(argument, dtype_of(argument))
+    (decoded,) = argument.op.input_tensors
+    return Stored(decoded.op.input_tensors[0], dtype)
 
 
 def _decode(argument: Any) -> Any:

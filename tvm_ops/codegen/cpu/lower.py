@@ -58,7 +58,7 @@ def lower(scheduled: tirx.PrimFunc, operands: int, symbols: list[Var], name: str
     body, count = tasks.run_range(body, first, end)
     body = ragged.split_vectors(markers.lower_prefetches(body))
     body, complaints = markers.lower_checks(body, status)
-    body = intrinsics.unshield(tvm_ffi.structural_map(body, (ir.Call, _expand_math)))
+    body = intrinsics.unshield(tvm_ffi.structural_map(intrinsics.define_overflow(body), (ir.Call, _expand_math)))
     body = tvm_ffi.structural_map(body, [(tirx.Let, _hide_value), ((tirx.EQ, tirx.NE), _compare_as_bytes)])
 
     unpacking = _unpack(arguments, list(function.params)[:operands], symbols)
