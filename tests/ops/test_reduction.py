@@ -1,11 +1,13 @@
 """Reductions, ArgMax and ArgMin against NumPy."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import tvm_ops
-from tests.support import assert_close, build, floats, guarded, ints, make_model
+from tests.support import assert_close, build, check, floats, guarded, ints, kernels, make_model
 from tvm_ops.targets.host import runnable
 
 NUMPY = {
@@ -94,3 +96,16 @@ def test_long_rows_with_several_passes(shape):
     weights = np.exp(x.astype("float64"))
     got = run("y = Softmax<axis=0>(x)", x)["y"]
     np.testing.assert_allclose(got, weights / weights.sum(0), rtol=2e-6)
+
+
+def test_elementwise_producers_fuse_into_a_reduction():
+    inputs = {"x": floats(5, 300), "z": floats(300, seed=1)}
+    compiled = check("d = Sub(x, z) s = Mul(d, d) m = ReduceMean(s, axes) y = Sqrt(m)", inputs, axes=ints(1))
+    assert kernels(compiled) == ["Reduction"]
+
+
+def test_an_anchor_keeps_its_tail_from_a_reduction(tmp_path):
+    body = "p = MatMul(x, w) r = Relu(p) h = Cast<to=10>(r) f = Cast<to=1>(h) y = ReduceSum(f, axes)"
+    model = make_model(body, {"x": floats(5, 30)}, w=floats(30, 40), axes=ints(1))
+    build(model, dump_ir=tmp_path)
+    assert re.findall(r"= \[(.*?)\]", (tmp_path / "groups.txt").read_text()) == ["MatMul Relu Cast", "Cast ReduceSum"]

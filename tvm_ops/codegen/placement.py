@@ -26,13 +26,21 @@ class Placement:
             call = group.calls[-1]
             if is_lone_concat(group):
                 (output,) = call.outputs
-                for part, place in concat_parts(
-                    call, self._places.setdefault(output, Place.temporary(values.info(output)))
-                ):
+                whole = self._places.setdefault(output, self._around(call) or Place.temporary(values.info(output)))
+                for part, place in concat_parts(call, whole):
                     self.offer(part, place)
             elif call.operator.full_name == "Transpose" and len(call.tensors[0].uses()) == 1:
                 # Dense in the order that its readers see, it can be reshaped for free.
                 self.offer(call.outputs[0], Place.temporary(values.info(call.outputs[0])))
+
+    def _around(self, concat: Call) -> Place | None:
+        """Where the parts already lie side by side, as those of a later and longer Concat do in a DenseNet."""
+        if any(part not in self._places for part in concat.tensors):
+            return None
+        first = self._places[concat.tensors[0]]
+        whole = first.seen_as(first.info.view(values.info(concat.outputs[0]).shape, first.info.steps))
+        fits = all(is_same_place(self._places[part], place) for part, place in concat_parts(concat, whole))
+        return whole if fits and views.has_dense_rows(whole.info) else None
 
     def offer(self, value: ir.Value, place: Place) -> bool:
         """Put a value at `place` if the kernel that its elements come from can write them there."""

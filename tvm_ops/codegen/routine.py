@@ -51,7 +51,7 @@ def pose(group: Group, layouts: Sequence[TensorInfo], target: Cpu) -> Problem:
     return Problem(
         target=target,
         operator=anchor.operator.full_name,
-        inputs=[operands[each] if isinstance(each, ir.Value) else each for each in anchor.arguments],
+        inputs=[operands.get(each) if isinstance(each, ir.Value) else each for each in anchor.arguments],
         attributes=anchor.attributes,
         results=[Result(tensors[value].tensor, sources, each) for value, each in zip(group.outputs, destinations)],
         buffers=[*operands.values(), *destinations],

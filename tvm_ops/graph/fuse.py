@@ -13,10 +13,12 @@ from tvm_ops.ops.registry import Pattern
 # Bounds the depth of one expression, and the pointers that one loop keeps in registers.
 LARGEST_GROUP = 32
 
+_ANCHORS = (Pattern.ANCHOR, Pattern.REDUCTION)
+
 
 @dataclass(frozen=True)
 class Group:
-    """Elementwise calls, and at most one anchor whose result they consume."""
+    """Elementwise calls, and at most one anchor. They consume its result or, if it is a reduction, make its input."""
 
     calls: tuple[Call, ...]
     outputs: tuple[ir.Value, ...]  # Those of the last call that are needed.
@@ -45,6 +47,7 @@ def fuse(graph: ir.Graph) -> list[Group | ir.Node]:
     steps: list[list[ir.Node]] = []
     bound: dict[ir.Node, Call] = {}
     needed = set(graph.outputs)
+    tails, heads = _tails(graph), set[ir.Node]()
 
     def wanted(node: ir.Node) -> tuple[ir.Value, ...]:
         return tuple(value for value in node.outputs if value in needed and not values.is_constant(value))
@@ -58,7 +61,9 @@ def fuse(graph: ir.Graph) -> list[Group | ir.Node]:
             needed.update(bound[node].tensors)
         else:
             continue
-        group = _group_to_join(node, group_of)
+        group = _group_to_join(node, group_of, heads)
+        if group is None and node not in tails and (group := _reduction_to_join(node, group_of, heads)):
+            heads.add(node)
         if group is None:
             steps.append(group := [])
         group.append(node)
@@ -94,22 +99,71 @@ def _leads(node: ir.Node, group: list[ir.Node]) -> bool:
     for member in reversed(group):
         if not after.isdisjoint(member.predecessors()):
             after.add(member)
-    return not any(_pattern(each) == Pattern.ANCHOR or _narrows(each) for each in group if each not in after)
+    return not any(_pattern(each) in _ANCHORS or _narrows(each) for each in group if each not in after)
 
 
-def _group_to_join(node: ir.Node, group_of: dict[ir.Node, list[ir.Node]]) -> list[ir.Node] | None:
+def _joins_in_place(node: ir.Node) -> bool:
+    """Whether this is a Concat whose parts can all be written where they belong, so that it needs no kernel."""
+    makers = [None if values.is_constant(part) else part.producer() for part in values.operands(node)]
+    is_computed = all(maker and _pattern(maker) in (Pattern.ELEMENTWISE, *_ANCHORS) for maker in makers)
+    return (node.domain, node.op_type) == ("", "Concat") and is_computed
+
+
+def _only_group(node: ir.Node, group_of: dict[ir.Node, list[ir.Node]]) -> list[ir.Node] | None:
+    """The group that has all the node's users, if it has room for one more."""
     result, *others = node.outputs
     users = result.consumers()
-    if _pattern(node) not in (Pattern.ELEMENTWISE, Pattern.ANCHOR) or any(map(values.is_used, others)):
-        return None
-    if result.is_graph_output() or not users or any(_pattern(user) != Pattern.ELEMENTWISE for user in users):
+    if result.is_graph_output() or not users or any(map(values.is_used, others)):
         return None
     group = group_of.get(users[0])
-    if group is None or len(group) >= LARGEST_GROUP or any(group_of.get(user) is not group for user in users):
+    is_only = group is not None and len(group) < LARGEST_GROUP and all(group_of.get(user) is group for user in users)
+    return group if is_only else None
+
+
+def _group_to_join(node: ir.Node, group_of: dict[ir.Node, list[ir.Node]], heads: set[ir.Node]) -> list[ir.Node] | None:
+    if _pattern(node) not in (Pattern.ELEMENTWISE, *_ANCHORS) or (group := _only_group(node, group_of)) is None:
         return None
-    if _pattern(node) == Pattern.ANCHOR and any(_pattern(member) == Pattern.ANCHOR for member in group):
+    if any(_pattern(user) != Pattern.ELEMENTWISE or user in heads for user in node.successors()):
         return None
-    if _narrows(node) and not _leads(node, group):
+    if _pattern(node) in _ANCHORS and any(_pattern(member) in _ANCHORS for member in group):
         return None
-    # A value that is broadcast would be computed again for each copy.
-    return group if dims.same_shape(values.info(result).shape, values.info(group[0].outputs[0]).shape) else None
+    if _joins_in_place(node) or (_narrows(node) and not _leads(node, group)):
+        return None
+    return group if _has_shape_of(node.outputs[0], group[0].outputs[0]) else None
+
+
+def _reduction_to_join(
+    node: ir.Node, group_of: dict[ir.Node, list[ir.Node]], heads: set[ir.Node]
+) -> list[ir.Node] | None:
+    """`heads` are the nodes that have joined a reduction as makers of its input."""
+    if _pattern(node) != Pattern.ELEMENTWISE or (group := _only_group(node, group_of)) is None:
+        return None
+    reduction = next((member for member in group if _pattern(member) == Pattern.REDUCTION), None)
+    if reduction is None or any(user is not reduction and user not in heads for user in node.successors()):
+        return None
+    return group if _has_shape_of(node.outputs[0], reduction.inputs[0]) else None
+
+
+def _tails(graph: ir.Graph) -> set[ir.Node]:
+    """The anchors, and the elementwise nodes that had better follow one than lead a reduction.
+
+    The cut between the two goes before a node that widens its input, so that the narrow tensor is the one in memory.
+    """
+    tails: set[ir.Node] = set()
+    for node in graph:
+        sources = [value for value in values.operands(node) if value.producer() in tails]
+        follows = _pattern(node) == Pattern.ELEMENTWISE and any(_may_continue(v, node.outputs[0]) for v in sources)
+        if follows or (_pattern(node) in _ANCHORS and not _joins_in_place(node)):
+            tails.add(node)
+    return tails
+
+
+def _may_continue(value: ir.Value, result: ir.Value) -> bool:
+    if value.is_graph_output() or any(_pattern(user) != Pattern.ELEMENTWISE for user in value.consumers()):
+        return False
+    return _has_shape_of(value, result) and values.info(value).itemsize >= values.info(result).itemsize
+
+
+def _has_shape_of(value: ir.Value, other: ir.Value | None) -> bool:
+    """A value that is broadcast would be computed again for each copy."""
+    return dims.same_shape(values.info(value).shape, values.info(other).shape)

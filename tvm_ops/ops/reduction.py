@@ -16,7 +16,7 @@ from tvm_ops.ops.arithmetic import absolute
 from tvm_ops.ops.broadcast import elementwise
 from tvm_ops.ops.build import axis_index, axis_indices, compute, like, literal, select, shape_of, typed
 from tvm_ops.ops.reducers import FIRST_LARGEST, MAX, MAX_OF_NUMBERS, MIN, PRODUCT, SUM, reduce
-from tvm_ops.ops.registry import Constant, operator
+from tvm_ops.ops.registry import Constant, Pattern, operator
 from tvm_ops.ops.shape import reshaped
 
 REDUCTIONS: list[str] = []
@@ -25,7 +25,7 @@ REDUCTIONS: list[str] = []
 def reduction(name: str, function: Callable[[Tensor, Sequence[int], bool], Tensor]) -> None:
     REDUCTIONS.append(name)
 
-    @operator(name)
+    @operator(name, Pattern.REDUCTION)
     def apply(x: Tensor, axes: Constant | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Tensor:
         return function(x, reduced_axes(x.ndim, axes, noop_with_empty_axes), bool(keepdims))
 
@@ -113,7 +113,7 @@ def position_of_extreme(x: Tensor, axis: int, keep: bool, smallest: bool = False
 
 
 def search(name: str, smallest: bool) -> None:
-    @operator(name)
+    @operator(name, Pattern.REDUCTION)
     def apply(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
         axis = axis_index(axis, x.ndim)
         require(shape_of(x)[axis] > 0, f"axis {axis} is empty, so it has no index to give")

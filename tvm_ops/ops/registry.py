@@ -48,6 +48,7 @@ class Pattern(enum.Enum):
     ELEMENTWISE = enum.auto()  # On the elements at its own place, after broadcasting. Fuses into its producer.
     RESHAPE = enum.auto()  # The first input's elements, in the same order. A view.
     VIEW = enum.auto()  # The first input's element at an index that is linear in its own. A view.
+    REDUCTION = enum.auto()  # On all the elements along some axes. Elementwise producers fuse into it too.
     ANCHOR = enum.auto()  # In any other way. Elementwise consumers fuse into it.
     RANDOM = enum.auto()  # Never folded, merged or fused.
     COMPOSITE = enum.auto()  # Is written with other operators, in `graph/composites`, and is replaced by them.
