@@ -13,18 +13,21 @@ if TYPE_CHECKING:
     from tvm_ops.codegen.pipeline import compile
     from tvm_ops.codegen.validate import validate
     from tvm_ops.onnxruntime import InferenceSession
+    from tvm_ops.operators import c_operator, operator
     from tvm_ops.plugins import load_plugin
 
 __version__ = "0.1.0"
-__all__ = ["Error", "InferenceSession", "Model", "compile", "load", "load_plugin", "validate"]
+__all__ = ["Error", "InferenceSession", "Model", "c_operator", "compile", "load", "load_plugin", "operator", "validate"]
 
 _HOMES = {
     "InferenceSession": "tvm_ops.onnxruntime",
+    "c_operator": "tvm_ops.operators",
     "compile": "tvm_ops.codegen.pipeline",
     "load_plugin": "tvm_ops.plugins",
+    "operator": "tvm_ops.operators",
     "validate": "tvm_ops.codegen.validate",
 }
-_MODULES = ("backend", "onnxruntime")
+_MODULES = ("backend", "onnxruntime", "operators")
 
 
 def __getattr__(name: str) -> Any:

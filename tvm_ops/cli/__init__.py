@@ -25,6 +25,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     try:
         with compiler_installed():
+            for plugin in getattr(options, "plugin", ()):
+                tvm_ops.load_plugin(plugin)
             options.run(options)
     except Error as error:
         print(f"tvm-ops: error: {error}", file=sys.stderr)

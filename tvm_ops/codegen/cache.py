@@ -132,10 +132,10 @@ class Shelf:
                 stack.callback(path.unlink, missing_ok=True)
             yield
 
-    def contents(self) -> list[tuple[float, int, Path]]:
+    def contents(self, home: Path) -> list[tuple[float, int, Path]]:
         """When each product was last used, its size and its path. Drafts count once their builder must have died."""
         found = []
-        for path in (folder() / self.name).glob("*"):
+        for path in (home / self.name).glob("*"):
             with contextlib.suppress(OSError):
                 status = path.stat()
                 if not path.name.startswith(".") or status.st_mtime < time.time() - _LONGEST_BUILD_SECONDS:
@@ -144,7 +144,7 @@ class Shelf:
 
     def trim(self) -> None:
         """The newest product stays whatever its size, or a large model would be compiled by every process."""
-        contents, allowed = self.contents(), self._share * limit()
+        contents, allowed = self.contents(folder()), self._share * limit()
         total = sum(size for _, size, _ in contents)
         for _, size, path in contents[:-1]:
             if total <= allowed:
@@ -156,7 +156,7 @@ class Shelf:
         self._room[folder() / self.name] = allowed / 64
 
     def clear(self) -> None:
-        for _, _, path in self.contents():
+        for _, _, path in self.contents(folder()):
             with file_errors("remove", path):
                 path.unlink(missing_ok=True)
 

@@ -10,12 +10,13 @@ from pathlib import Path
 import tvm
 from tvm import s_tir, tirx
 
-from tvm_ops.codegen import cache
+from tvm_ops.codegen import c_kernel, cache
 from tvm_ops.codegen.cpu import lower
 from tvm_ops.codegen.dump import Dump
 from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.walk import Var
+from tvm_ops.schedules.cpu.c_call import CNest
 from tvm_ops.schedules.problem import Nest
 from tvm_ops.targets import Cpu
 
@@ -35,6 +36,7 @@ class Kernel:
     tasks: Dim
     work: Dim  # Roughly the cycles that all tasks take.
     scratch_bytes: Dim  # For each thread.
+    support: tuple[bytes, ...] = ()  # Object files that it calls into, which other kernels may share.
 
     def needs(self, sizes: list[Dim]) -> list[Dim]:
         """The tasks, the work and the scratch bytes, for these values of the symbols."""
@@ -56,18 +58,23 @@ class KernelBuilder:
 
     def start(self, nest: Nest, target: Cpu) -> Future[Kernel]:
         if (nest, target) not in self._by_nest:
-            key = cache.digest(tvm.ir.save_json(nest.function), nest.description, repr(target))
+            text = c_kernel.kernel_text(nest) if isinstance(nest, CNest) else tvm.ir.save_json(nest.function)
+            key = cache.digest(text, nest.description, repr(target))
             if key not in self._started:
                 self._started[key] = self._pool.submit(self._load, nest, target, f"kernel_{key[:16]}")
             self._by_nest[nest, target] = self._started[key]
         return self._by_nest[nest, target]
 
     def _load(self, nest: Nest, target: Cpu, name: str) -> Kernel:
+        if isinstance(nest, CNest):
+            support, own = c_kernel.users_object(nest.source, target), c_kernel.kernel_object(nest, name, target)
+            return Kernel(name, own, ["its C function failed"], [*nest.symbols], 1, 1, c_kernel.KEEPS_STATE, (support,))
         build = functools.partial(self._build, nest, target, name)
         header, _, object_file = (build() if self._dump else cache.cached(name, build)).partition(b"\n")
         complaints, expressions = json.loads(header)
         symbols, *needs = tvm.ir.load_json(expressions)
-        return Kernel(name, object_file, complaints, list(symbols), *map(dims.simplify, needs))
+        tasks, work, scratch_bytes = map(dims.simplify, needs)
+        return Kernel(name, object_file, complaints, list(symbols), tasks, work, scratch_bytes)
 
     def _build(self, nest: Nest, target: Cpu, name: str) -> bytes:
         symbols, function = list(nest.symbols), nest.function

@@ -1,6 +1,7 @@
 """Compiling C and linking, with the clang and lld that the ziglang package carries."""
 
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -21,6 +22,12 @@ _OLDEST_GLIBC = "2.17"
 _C_FLAGS = ("-std=c11", "-fPIC", "-fvisibility=hidden", "-g0", "-ffp-contract=off", f"-I{_RUNTIME}")
 
 
+class ToolFailed(RuntimeError):
+    def __init__(self, tool: str, output: str) -> None:
+        super().__init__(f"zig {tool} failed:\n{output}")
+        self.output = output
+
+
 def runtime_object(target: Cpu) -> bytes:
     """The artifact's runtime. It is built for the oldest CPU of its kind, since it is what checks for features."""
 
@@ -32,6 +39,14 @@ def runtime_object(target: Cpu) -> bytes:
             return _zig(folder, "cc", *_for(target), *flags, "-c", "runtime.c")
 
     return cache.cached(f"runtime for {target.triple}", build)
+
+
+def compile_c(text: str, included: dict[str, bytes], target: Cpu) -> bytes:
+    """An object file that may use all of the target's instructions."""
+    cpu = f"-mcpu={target.llvm_cpu.replace('-', '_')}{''.join(target.llvm_features)}"
+    flags = ("-O3", *_C_FLAGS, "-std=gnu11", "-fno-math-errno")
+    with _workshop({**included, "tvm_ops_unit.c": text.encode()}) as folder:
+        return _zig(folder, "cc", *_for(target), cpu, *flags, "-c", "tvm_ops_unit.c")
 
 
 def link_model(entry: str, objects: Sequence[bytes], target: Cpu) -> bytes:
@@ -86,6 +101,8 @@ def _zig(folder: Path, *arguments: str) -> bytes:
     )
     if "No space left" in done.stderr or "NoSpaceLeft" in done.stderr:
         raise Error(f"cannot build: there is no space left in {folder.parent} or in {cache.folder()}")
+    if twice := re.search(r"duplicate symbol: (?!kernel_|tvm_ops_)(\w+)", done.stderr):
+        raise Error(f"the C of two operators defines {twice[1]}; declare it static")
     if done.returncode:
-        raise RuntimeError(f"zig {arguments[0]} failed:\n{done.stderr}")
+        raise ToolFailed(arguments[0], done.stderr)
     return (folder / "product").read_bytes()

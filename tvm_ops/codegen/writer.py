@@ -21,7 +21,8 @@ def write(path: Path, program: Program, target: Cpu, metadata: Mapping[str, Any]
     offsets, size = _lay_out(program)
     entry = entry_source(program, offsets, target)
     dump.write("entry.c", lambda: entry)
-    objects = {launch.kernel.result().object_file: None for launch in steps.launches(program.steps)}
+    kernels = [launch.kernel.result() for launch in steps.launches(program.steps)]
+    objects = {code: None for kernel in kernels for code in (kernel.object_file, *kernel.support)}
     library = toolchain.link_model(entry, list(objects), target)
     with path.open("wb") as file:
         start = artifact.write_head(file, library, _description(program, target, metadata), size)

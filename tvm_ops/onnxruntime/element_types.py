@@ -14,10 +14,12 @@ _BY_CODE = (
     *("float8_e5m2fnuz", "uint4", "int4", "float4_e2m1fn", "float8_e8m0fnu", "uint2", "int2"),
     *("float6_e2m3fn", "float6_e3m2fn"),
 )
+_IRREGULAR = {"float32": "float", "float64": "double", "float4_e2m1fn": "float4e2m1", "float8_e8m0fnu": "float8e8m0"}
+_IRREGULAR |= {"float6_e2m3fn": "float6e2m3", "float6_e3m2fn": "float6e3m2"}
 
 
 def spelling(dtype: str) -> str:
-    return f"tensor({ {'float32': 'float', 'float64': 'double'}.get(dtype, dtype.replace('_', '')) })"
+    return f"tensor({_IRREGULAR.get(dtype, dtype.replace('_', ''))})"
 
 
 def code(dtype: np.dtype[Any]) -> int:

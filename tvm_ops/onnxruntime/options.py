@@ -80,9 +80,6 @@ class SessionOptions:
     def has_providers(self) -> bool:
         return False
 
-    def initializer_names(self) -> list[str]:
-        return sorted(self._initializers)
-
     def overridden_shape(self, port: Declared) -> list[int | str | None] | None:
         if port.shape is None:
             return None
@@ -100,7 +97,7 @@ class SessionOptions:
             for port in interface.inputs
             if (shape := self.overridden_shape(port)) and shape != port.shape
         ]
-        values = (Fixed.of(name, self._initializers[name]) for name in self.initializer_names())
+        values = (Fixed.of(name, self._initializers[name]) for name in sorted(self._initializers))
         return Variant((), tuple(shapes), tuple(values))
 
 

@@ -72,15 +72,12 @@ class InferenceSession:
             raise NoSuchFile(f"cannot read {self._model_path}: there is no such file")
         threads = min(options.intra_op_num_threads, MOST_THREADS) if options.intra_op_num_threads > 0 else None
         with _failing(), compiler_installed():
-            source = Source(path_or_bytes, options.entries.get(_EXTERNAL_DATA_FOLDER, "."))
+            source = Source(path_or_bytes, options.entries.get(_EXTERNAL_DATA_FOLDER))
             self._artifacts = Artifacts(source, options.variant(source.interface), threads)
             if options.optimized_model_filepath:
                 _save(source, Path(options.optimized_model_filepath))
         inputs = [replace(port, shape=options.overridden_shape(port)) for port in source.interface.inputs]
-        # An initializer that the options have replaced is a constant.
-        replaced = options.initializer_names()
-        overridable = [port for port in source.interface.overridable if port.name not in replaced]
-        self._interface = replace(source.interface, inputs=inputs, overridable=overridable)
+        self._interface = replace(source.interface, inputs=inputs)
         self._output_names = [port.name for port in source.interface.outputs]
 
     def run(

@@ -15,7 +15,7 @@ import importlib
 import inspect
 import pkgutil
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Annotated, Any, TypeAlias, TypeVar
@@ -51,6 +51,7 @@ class Pattern(enum.Enum):
     REDUCTION = enum.auto()  # On all the elements along some axes. Elementwise producers fuse into it too.
     ANCHOR = enum.auto()  # In any other way. Elementwise consumers fuse into it.
     RANDOM = enum.auto()  # Never folded, merged or fused.
+    FOREIGN = RANDOM  # A user's C function, which may keep state, and so is treated the same.
     COMPOSITE = enum.auto()  # Is written with other operators, in `graph/composites`, and is replaced by them.
 
 
@@ -75,10 +76,16 @@ class Operator:
     inputs: tuple[Input, ...]
     variadic: bool  # Whether the last input repeats.
     attributes: dict[str, inspect.Parameter]
+    until: int | None = None  # The last opset, where that is not just before the next version's first.
+    when: Callable[..., bool] | None = None  # Which nodes a replacement takes. See graph/replacements.py.
+    is_built_in: bool = True
 
     @property
     def full_name(self) -> str:
-        return f"{self.domain}.{self.name}" if self.domain else self.name
+        return full_name(self.domain, self.name)
+
+    def covers(self, opset: int) -> bool:
+        return self.since <= opset and (self.until is None or opset <= self.until)
 
     def input_at(self, position: int) -> Input | None:
         if position < len(self.inputs):
@@ -92,21 +99,37 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def operator(
-    name: str, pattern: Pattern = Pattern.ANCHOR, *, since: int = 1, domain: str = ""
+    name: str,
+    pattern: Pattern = Pattern.ANCHOR,
+    *,
+    since: int = 1,
+    until: int | None = None,
+    domain: str = "",
+    aliases: Sequence[tuple[str, str]] = (),
+    when: Callable[..., bool] | None = None,
+    is_built_in: bool = True,
 ) -> Callable[[_Function], _Function]:
-    """Register a function as the meaning of `name`, from opset `since` until the next registered one."""
+    """Register a function as the meaning of `name`, from opset `since` to `until` or the next registered one.
+
+    An alias is a domain and a name. Users have the decorators of `tvm_ops.operators`, which also tell the cache.
+    """
 
     def register(function: _Function) -> _Function:
-        versions = OPERATORS.setdefault((domain, name), [])
-        if any(other.since == since for other in versions):
-            raise Error(f"the operator {name} is already registered for opset {since}")
+        keys = list(dict.fromkeys([(domain, name), *aliases]))
+        for key in keys:
+            for other in OPERATORS.get(key, []):
+                if max(since, other.since) <= min(until or since, other.until or other.since):
+                    raise Error(
+                        f"the operator {full_name(*key)} is already registered for opset {max(since, other.since)}"
+                    )
         parameters = list(inspect.signature(function, eval_str=True).parameters.values())
         parameters = parameters[pattern == Pattern.COMPOSITE :]
         inputs = tuple(_input(p) for p in parameters if p.kind != p.KEYWORD_ONLY)
         variadic = any(p.kind == p.VAR_POSITIONAL for p in parameters)
         attributes = {p.name: p for p in parameters if p.kind == p.KEYWORD_ONLY}
-        versions.append(Operator(name, domain, since, pattern, function, inputs, variadic, attributes))
-        versions.sort(key=lambda entry: entry.since)
+        entry = Operator(name, domain, since, pattern, function, inputs, variadic, attributes, until, when, is_built_in)
+        for key in keys:
+            OPERATORS[key] = sorted([*OPERATORS.get(key, []), entry], key=lambda each: each.since)
         return function
 
     return register
@@ -119,7 +142,11 @@ def import_families(package: ModuleType) -> None:
 
 
 def find(domain: str, name: str, opset: int) -> Operator | None:
-    return next((entry for entry in reversed(OPERATORS.get((domain, name), [])) if entry.since <= opset), None)
+    return next((entry for entry in reversed(OPERATORS.get((domain, name), [])) if entry.covers(opset)), None)
+
+
+def full_name(domain: str, name: str) -> str:
+    return f"{domain}.{name}" if domain else name
 
 
 def _input(parameter: inspect.Parameter) -> Input:

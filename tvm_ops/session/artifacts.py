@@ -37,7 +37,8 @@ class Artifacts:
     def choose(self, feeds: Mapping[str, Array]) -> Model:
         """The artifact for feeds that fit the interface. It no longer takes the inputs that it has as constants."""
         overridden = tuple(each.name for each in self._source.interface.overridable if each.name in feeds)
-        variant = Variant(overridden, self._base.shapes, self._base.values)
+        kept = tuple(each for each in self._base.values if each.name not in overridden)
+        variant = Variant(overridden, self._base.shapes, kept)
         needs = Needs("its feeds differ from its declared inputs", [n for n in self._scalars if feeds[n].ndim])
         while True:
             variant = variant.meeting(needs, feeds)

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from tvm_ops.codegen import pipeline
 from tvm_ops.errors import Error
-from tvm_ops.graph import load, support
+from tvm_ops.graph import load, outline, support
 from tvm_ops.graph.calls import NeedsConstant
 from tvm_ops.session.interface import Declared, Interface
 from tvm_ops.session.source import Source
@@ -37,15 +37,22 @@ def describe(source: Source) -> Interface:
             "version": proto.model_version if proto.HasField("model_version") else 2**63 - 1,
             "custom_metadata_map": {entry.key: entry.value for entry in proto.metadata_props},
         },
-        external_files=sorted(places),
+        external_files=sorted(place for place in places if outline.OWN_FILE not in place),
     )
 
 
 def compile_variant(source: Source, variant: Variant, target: Cpu, output: Path) -> Needs | None:
     """Write the artifact, or say what more the variant must fix."""
+    try:
+        return _compile(source, variant, target, output)
+    finally:
+        source.require_unchanged()
+
+
+def _compile(source: Source, variant: Variant, target: Cpu, output: Path) -> Needs | None:
     proto = _proto(source)
     _specialize(proto.graph, variant)
-    model = load.InFolder(proto, source.folder, source.path)
+    model = proto if source.folder is None else load.InFolder(proto, source.folder, source.path)
     weights = {tensor.name for tensor in proto.graph.initializer}
     inputs = [_declared(each) for each in proto.graph.input if each.name not in weights]
     if rankless := [each.name for each in inputs if each.dtype and each.shape is None]:
@@ -59,30 +66,28 @@ def compile_variant(source: Source, variant: Variant, target: Cpu, output: Path)
         if sized := [each.name for each in inputs if not all(isinstance(size, int) for size in each.shape or ())]:
             return Needs(f"the sizes of the inputs {sized} matter: {error}", shapes=sized)
         raise
-    source.require_same_external_data()
     return None
 
 
 def _proto(source: Source) -> onnx.ModelProto:
-    return load.read_proto(source.read(), source.name)
+    return load.read_proto(source.contents, source.name, keep_weights=False)
 
 
 def _specialize(graph: onnx.GraphProto, variant: Variant) -> None:
     known = {each.name for each in (*graph.input, *graph.initializer)}
     if unknown := [fixed.name for fixed in variant.values if fixed.name not in known]:
         raise Error(f"the model has no initializer named {unknown[0]!r}")
-    # A feed's value comes after the session's own for that initializer, and takes its place.
     values = {fixed.name: fixed.array for fixed in variant.values}
     for index in reversed(range(len(graph.initializer))):
         if (name := graph.initializer[index].name) in values or name in variant.overridden:
             del graph.initializer[index]
     graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in values.items())
     shapes = dict(variant.shapes)
-    for value in graph.input:
-        if value.name in shapes:
-            value.type.CopyFrom(
-                onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shapes[value.name])
-            )
+    for value in (each for each in graph.input if each.name in shapes):
+        shape, declared = shapes[value.name], _declared(value).shape or []
+        names = declared if len(declared) == len(shape) else shape
+        sizes = [name if size is None else size for name, size in zip(names, shape)]
+        value.type.CopyFrom(onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, sizes))
 
 
 def _declared(value: onnx.ValueInfoProto) -> Declared:

@@ -9,6 +9,7 @@ from typing import Any
 
 from tvm_ops.codegen import cache
 from tvm_ops.errors import Error, compiler_installed, file_errors
+from tvm_ops.files import StrPath
 from tvm_ops.session.interface import Interface
 
 # A file that changed this recently could change again within its file system's tick, and keep its times.
@@ -19,48 +20,47 @@ _LEAST_REMEMBERED_BYTES = 4 << 20
 class Source:
     """`folder` is where the external data of a model in memory is."""
 
-    def __init__(self, model: Any, folder: str = ".") -> None:
-        self._bytes: bytes | None = None
-        self.path: Path | None = None
-        if isinstance(model, str | os.PathLike):
-            self.path = Path(model).absolute()
-            self._own_digest, self.folder = _file_digest(self.path), self.path.parent
-        elif isinstance(model, bytes) or hasattr(model, "SerializeToString"):
-            self._bytes = model if isinstance(model, bytes) else model.SerializeToString()
-            self._own_digest, self.folder = hashlib.sha256(self._bytes).hexdigest(), Path(folder).absolute()
-        else:
-            raise Error(f"a model is a path, bytes or an onnx.ModelProto, not {type(model).__name__}")
+    def __init__(self, model: Any, folder: StrPath | None = None) -> None:
+        self.path = Path(model).absolute() if isinstance(model, str | os.PathLike) else None
+        self.folder = self.path.parent if self.path else None if folder is None else Path(folder).absolute()
         self.name = str(self.path or "the given model")
+        if not (self.path or isinstance(model, bytes) or hasattr(model, "SerializeToString")):
+            raise Error(f"a model is a path, bytes or an onnx.ModelProto, not {type(model).__name__}")
+        self.contents: Path | bytes = self.path or (model if isinstance(model, bytes) else model.SerializeToString())
+        self._own_digest = _digest(self.contents)
         self.interface = Interface.from_json(cache.MODELS.cached(f"interface {self._own_digest}", self._describe))
-        self.digest = self._whole_digest()
+        self.digest = cache.digest(self._own_digest, *self._external_digests())
 
     def read(self) -> bytes:
-        if self._bytes is not None:
-            return self._bytes
-        assert self.path is not None
-        with file_errors("read", self.path):
-            contents = self.path.read_bytes()
-        self._require(hashlib.sha256(contents).hexdigest() == self._own_digest)
-        return contents
+        with file_errors("read", self.name):
+            return self.contents if isinstance(self.contents, bytes) else self.contents.read_bytes()
 
     def keep(self) -> None:
         """Hold the contents for a later compile, by when the file may be gone."""
-        self._bytes = self.read()
+        self.contents = self.read()
 
-    def require_same_external_data(self) -> None:
-        self._require(self._whole_digest() == self.digest)
+    def require_unchanged(self) -> None:
+        """What was built from other contents must not be stored under this digest."""
+        self._require(cache.digest(_digest(self.contents), *self._external_digests()) == self.digest)
 
     def _require(self, is_unchanged: bool) -> None:
         if not is_unchanged:
             raise Error(f"{self.name} or its external data has changed since the session began; start a new session")
 
-    def _whole_digest(self) -> str:
-        return cache.digest(self._own_digest, *(_file_digest(self.folder / n) for n in self.interface.external_files))
+    def _external_digests(self) -> list[str]:
+        """With no folder, compiling will say what is wrong."""
+        return [_digest(self.folder / name) for name in self.interface.external_files] if self.folder else []
 
     def _describe(self) -> bytes:
         with compiler_installed():
             from tvm_ops.session import build
-        return build.describe(self).to_json()
+        interface = build.describe(self)
+        self._require(_digest(self.contents) == self._own_digest)
+        return interface.to_json()
+
+
+def _digest(contents: Path | bytes) -> str:
+    return hashlib.sha256(contents).hexdigest() if isinstance(contents, bytes) else _file_digest(contents)
 
 
 def _file_digest(path: Path) -> str:
