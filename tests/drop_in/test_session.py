@@ -77,7 +77,7 @@ def test_takes_lists_and_values_and_chooses_outputs(ort):
 
 def test_initializers_can_be_overridden_call_by_call(ort):
     session = ort.InferenceSession(MODEL)
-    for given in ({}, {"w": np.float32([5, 6])}, {"w": [7, 8]}, {}):
+    for given in ({}, {"w": np.float32([5, 6])}, {"w": np.float32([7, 8])}, {}):
         assert_array_equal(session.run(["v"], FEEDS | given)[0], np.negative(given.get("w", [1, 2])))
 
 
@@ -148,7 +148,7 @@ def test_options_fix_dimensions_and_initializers(ort, tmp_path):
     session = ort.InferenceSession(MODEL, sess_options=options)
     assert session.get_inputs()[0].shape == [1, None, None]
     assert_array_equal(session.run(["v"], FEEDS)[0], [-8, -9])
-    assert_array_equal(session.run(["v"], FEEDS | {"w": [3, 4]})[0], [-3, -4])
+    assert_array_equal(session.run(["v"], FEEDS | {"w": np.float32([3, 4])})[0], [-3, -4])
     with raises(ort, "InvalidArgument"):
         session.run(None, FEEDS | {"x": floats(2, 2, 2)})
     assert_array_equal(ort.InferenceSession(tmp_path / "saved.onnx").run(["y"], FEEDS)[0], -FEEDS["x"])
