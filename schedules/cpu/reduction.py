@@ -13,7 +13,7 @@ from tvm import tirx
 
 from tvm_ops.expr import dims, dtypes
 from tvm_ops.expr.dims import Dim
-from tvm_ops.expr.inline import Reader, body_at, element, inline
+from tvm_ops.expr.inline import Reader, Sources, body_at, element, inline
 from tvm_ops.expr.intrinsics import cast
 from tvm_ops.expr.tensor_info import TensorInfo
 from tvm_ops.expr.walk import KEPT, Expr, Tensor, dtype_of, identity, is_reduction
@@ -29,7 +29,8 @@ from tvm_ops.targets import Cpu
 # The steps that an accumulator takes in one part.
 _PART = 256
 # Where vectors run across rows, each step is a stream through memory, and a prefetcher follows only so many.
-_STREAMS = 16
+_STREAMS = 8
+_MOST_STREAMS = 32
 # Several passes stay in one nest up to so many steps, if that leaves the threads enough tasks.
 _LONGEST_FUSED = 4096
 _ENOUGH_TASKS = 16
@@ -77,6 +78,13 @@ def encoded(stage: Tensor) -> Tensor:
     return compute(shape_of(stage), lambda *i: dtypes.encode(stage(*i), dtype_of(stage)))
 
 
+def with_stages(result: Result, stages: Sources) -> Result:
+    """A result in which some stages are replaced. Their readers may give the elements of new ones."""
+    sources = {**result.sources, **stages}
+    tensor = compute(shape_of(result.tensor), lambda *i: element(result.tensor, i, sources))
+    return Result(tensor, result.sources, result.destination)
+
+
 def _add_pass_by_pass(problem: Problem, result: Result) -> None:
     """Rows this long leave the cache between passes anyway."""
     sources: dict[int, Reader] = dict(result.sources)
@@ -98,9 +106,10 @@ def _steps_in_part(nest: RowNest, cpu: Cpu) -> int:
     if nest.is_along or dims.is_constant(nest.chunks, 1):
         return _PART
     span = dims.product([*nest.steps, nest.columns, dtypes.itemsize(dtype_of(nest.rows.passes[0][0]))])
-    return (
-        _STREAMS if isinstance(span, int) and span > cpu.l2_bytes else _PART if isinstance(span, int) else 4 * _STREAMS
-    )
+    if isinstance(span, int) and span <= cpu.l2_bytes:
+        return _PART
+    # Short parts leave many results, which cost more if they have several terms or can't be cut again.
+    return _STREAMS if isinstance(span, int) and len(nest.rows.passes[0]) == 1 else _MOST_STREAMS
 
 
 def _buffer_type(terms: Sequence[Tensor]) -> str | None:
@@ -159,10 +168,7 @@ def _after_parts(problem: Problem, result: Result, nest: RowNest, steps: int) ->
         return lambda *row: cast(wide(*row), dtype_of(stage))
 
     totals = {identity(stage): narrowed(stage, wide) for stage, wide in zip(stages, _listed(compute(shape, total)))}
-    sources = {**result.sources, **totals}
-    return Result(
-        compute(shape_of(result.tensor), lambda *i: element(result.tensor, i, sources)), {}, result.destination
-    )
+    return with_stages(result, totals)
 
 
 def _listed(made: Any) -> list[Tensor]:

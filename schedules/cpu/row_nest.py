@@ -4,15 +4,17 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from tvm import ir, tirx
+
 from tvm_ops.expr import dims, dtypes
 from tvm_ops.expr.dims import Dim
-from tvm_ops.expr.intrinsics import cast
-from tvm_ops.expr.walk import Expr, Tensor, dtype_of, identity, is_reduction, substitute
+from tvm_ops.expr.intrinsics import TENSOR_LOAD, cast
+from tvm_ops.expr.walk import Expr, Tensor, dtype_of, find_all, identity, is_reduction, substitute, variables
 from tvm_ops.ops.build import compute, guarded
 from tvm_ops.ops.reducers import over, reducer_of
 from tvm_ops.ops.shape import listed
-from tvm_ops.schedules import axes
-from tvm_ops.schedules.cpu.loops import OUTPUT, Schedule, accumulate, below, loops_of, run_in_parallel
+from tvm_ops.schedules import axes, markers
+from tvm_ops.schedules.cpu.loops import OUTPUT, Schedule, accumulate, balanced, below, loops_of, run_in_parallel
 from tvm_ops.schedules.cpu.rows import Rows
 from tvm_ops.schedules.problem import Operand, Problem
 from tvm_ops.schedules.sizes import named
@@ -20,6 +22,7 @@ from tvm_ops.targets import Cpu
 
 # Independent partial results, to cover the latency of an addition.
 _MOST_VECTORS = 4
+_AHEAD_BYTES = 512
 
 # From (task..., lane) to an expression for each term of a reduction.
 _Totals: TypeAlias = Callable[..., list[Expr]]
@@ -29,7 +32,7 @@ class RowNest:
     """A vector runs along a row if that is how the row lies in memory, and otherwise across neighbouring rows."""
 
     def __init__(self, rows: Rows, cpu: Cpu) -> None:
-        self.rows = rows
+        self.rows, self._cpu = rows, cpu
         *outer, across = rows.across.extents
         *self._inner, along = rows.along.extents
 
@@ -41,7 +44,13 @@ class RowNest:
         self.columns = along if self.is_along else across
         widest = max(dtypes.itemsize(dtype_of(stage)) for stages in rows.passes for stage in stages)
         self._lanes = cpu.vector_bytes // min(widest, 4)
-        if self.is_along and not rows.result_spans_row:
+        # Across rows, a last chunk that moves back to end with them needs no test in the loop.
+        is_wide = isinstance(self.columns, int) and self.columns >= self._lanes
+        self._overlaps = is_wide and not self.is_along and not rows.result_spans_row
+        if self._overlaps:
+            _, vectors = balanced(dims.ceil_div(self.columns, self._lanes), _MOST_VECTORS)
+            self.width = self._lanes * min(vectors, self.columns // self._lanes)
+        elif self.is_along and not rows.result_spans_row:
             self.width = self._lanes * _MOST_VECTORS  # Its tail needs no tests, so nothing speaks for less.
         else:
             self.width = _width(self.columns, self._lanes)
@@ -49,6 +58,8 @@ class RowNest:
         # Whichever axis the vectors run along is counted in chunks of `width`.
         self.tasks = [*outer, across if self.is_along else self.chunks]
         self.steps = [*self._inner, self.chunks if self.is_along else along]
+        elements = dims.estimate(dims.product([*outer, across, *self._inner, along]))
+        self._is_streamed = len(rows.passes) == 1 and dims.estimate(self.chunks) > 1 and elements > cpu.l2_bytes
         self._values: dict[int, Callable[..., Expr]] = {}
         self._placements: list[Callable[..., None]] = []
 
@@ -93,7 +104,11 @@ class RowNest:
         """From (task..., step..., lane) to the row, the place in it, and the conditions for them to exist."""
         row, inner = list(indices[: len(self.tasks)]), list(indices[len(self.tasks) : -1])
         vectorized = inner if self.is_along else row
-        vectorized[-1] = vectorized[-1] * self.width + indices[-1]
+        start = vectorized[-1] * self.width
+        if self._overlaps and self.columns % self.width:
+            vectorized[-1] = tirx.Min(start, dims.as_expr(self.columns - self.width)) + indices[-1]
+            return row, inner, [vectorized[-1] >= start]
+        vectorized[-1] = start + indices[-1]
         return row, inner, below(vectorized[-1], self.columns, self.chunks * self.width)
 
     def _known(self, indices: Sequence[Expr]) -> dict[int, Expr]:
@@ -103,7 +118,9 @@ class RowNest:
         """With `neutral`, the position may lie past the last column."""
         row, inner, exists = self._position(indices)
         terms = self.rows.terms(stage, row, inner, self._known(indices))
-        return terms if neutral is None else [guarded(exists, term, each) for term, each in zip(terms, neutral)]
+        if neutral is None or self._overlaps:
+            return terms
+        return [guarded(exists, term, each) for term, each in zip(terms, neutral)]
 
     def _keep(self, name: str, stages: list[Tensor]) -> None:
         kept = compute([*self.tasks, *self.steps, self.width], lambda *i: self._terms(stages[0], i, [0])[0], name)
@@ -114,7 +131,9 @@ class RowNest:
         combiner = stages[0].op.body[0].combiner
 
         def terms(task: Sequence[Expr], k: Sequence[Expr], lane: Expr) -> list[Expr]:
-            return self._terms(stages[0], [*task, *k, lane], combiner.identity_element)
+            first, *others = self._terms(stages[0], [*task, *k, lane], combiner.identity_element)
+            places = self._ahead(stages[0], task, k)
+            return [markers.prefetch(first, *places) if places else first, *others]
 
         if self.is_along:
             totals = self._reduce_along(name, stages[0])
@@ -122,6 +141,23 @@ class RowNest:
             totals = self._accumulator(name, combiner, self.width, self.steps, terms)
         for number, original in enumerate(stages):
             self._values[identity(original)] = functools.partial(self._total_at, totals, number)
+
+    def _ahead(self, stage: Tensor, task: Sequence[Expr], k: Sequence[Expr]) -> list[Expr]:
+        """The cache lines that a later task reads at this step. The hardware does not see that far past a stride."""
+        if not self._is_streamed:
+            return []
+        column = tirx.Var("column", "int64")
+        terms = self.rows.terms(stage, [*task[:-1], column], k, {})
+        if not axes.reads_consecutively(lambda i: substitute(terms, {column: i})):
+            return []
+        places = []
+        for load in (each for each in find_all(terms[0], ir.Call) if each.op.name == TENSOR_LOAD):
+            if {column, k[-1]} <= set(used := variables(load.args[-1])) and _bound_in(terms).isdisjoint(used):
+                itemsize = dtypes.itemsize(dtype_of(load))
+                lines = range(0, self.width * itemsize, self._cpu.cache_line)
+                starts = [task[-1] * self.width + (_AHEAD_BYTES + line) // itemsize for line in lines]
+                places += [substitute(load, {column: start}) for start in starts]
+        return places
 
     def _reduce_along(self, name: str, stage: Tensor) -> _Totals:
         """The lanes are partial results, which fold into ever narrower vectors, down to one number.
@@ -164,6 +200,10 @@ class RowNest:
 
     def _total_at(self, totals: _Totals, number: int, *indices: Expr) -> Expr:
         return totals(*indices[: len(self.tasks)], dims.as_expr(0) if self.is_along else indices[-1])[number]
+
+
+def _bound_in(terms: Sequence[Expr]) -> set[Expr]:
+    return {binding.var for binding in find_all(terms, tirx.Let)}
 
 
 def _combined(combiner: Any, parts: Sequence[_Totals]) -> _Totals:

@@ -15,12 +15,15 @@ Reducer: TypeAlias = Callable[..., Any]
 
 
 def larger(a: Expr, b: Expr) -> Expr:
-    """The maximum, which is NaN if either is. TVM's own drops a NaN."""
-    return _keeping_nan(a, select(a > b, a, b))
+    """The maximum, which is NaN if either is. TVM's own drops a NaN.
+
+    A reduction passes its total as `a`, so the test for NaN is not in the chain from one step to the next.
+    """
+    return _keeping_nan(b, select(b > a, b, a))
 
 
 def smaller(a: Expr, b: Expr) -> Expr:
-    return _keeping_nan(a, select(a < b, a, b))
+    return _keeping_nan(b, select(b < a, b, a))
 
 
 def _keeping_nan(a: Expr, otherwise: Expr) -> Expr:

@@ -14,12 +14,14 @@ from tvm_ops.expr.walk import Expr, Tensor, dtype_of
 from tvm_ops.ops import reducers
 from tvm_ops.ops.arithmetic import absolute
 from tvm_ops.ops.broadcast import elementwise
-from tvm_ops.ops.build import axis_index, axis_indices, compute, like, literal, select, shape_of, typed
+from tvm_ops.ops.build import axis_index, axis_indices, compute, like, literal, named, select, shape_of, typed
 from tvm_ops.ops.reducers import FIRST_LARGEST, MAX, MAX_OF_NUMBERS, MIN, PRODUCT, SUM, reduce
 from tvm_ops.ops.registry import Constant, Pattern, operator
 from tvm_ops.ops.shape import reshaped
 
 REDUCTIONS: list[str] = []
+# The stages that ArgMax and ArgMin start and end with.
+SEARCHED, FOUND = "searched", "found"
 
 
 def reduction(name: str, function: Callable[[Tensor, Sequence[int], bool], Tensor]) -> None:
@@ -106,10 +108,13 @@ def position_of_extreme(x: Tensor, axis: int, keep: bool, smallest: bool = False
         return tirx.bitwise_not(index) if last else index
 
     def pair(value: Expr, index: Expr) -> tuple[Expr, Expr]:
-        return _key(value, smallest), counted(opaque(index).astype(narrow))
+        key = opaque(_key(value, smallest))
+        # A vector's comparison gives a mask that suits lanes of its own width only.
+        key = key.astype(narrow.lstrip("u")) if dtypes.itemsize(dtype_of(key)) < dtypes.itemsize(narrow) else key
+        return key, counted(opaque(index).astype(narrow))
 
     _, found = reduce(FIRST_LARGEST, x, [axis], keep, pair)
-    return typed(compute(shape_of(found), lambda *i: counted(found(*i)).astype("int64")), "int64")
+    return compute(shape_of(found), lambda *i: counted(found(*i)).astype("int64"))
 
 
 def search(name: str, smallest: bool) -> None:
@@ -117,7 +122,8 @@ def search(name: str, smallest: bool) -> None:
     def apply(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
         axis = axis_index(axis, x.ndim)
         require(shape_of(x)[axis] > 0, f"axis {axis} is empty, so it has no index to give")
-        return position_of_extreme(x, axis, bool(keepdims), smallest, bool(select_last_index))
+        found = position_of_extreme(named(x, SEARCHED), axis, bool(keepdims), smallest, bool(select_last_index))
+        return typed(named(found, FOUND), "int64")
 
 
 search("ArgMax", smallest=False)

@@ -53,7 +53,7 @@ def lower(scheduled: tirx.PrimFunc, operands: int, symbols: list[Var], name: str
 
     function = function.with_body(markers.lower_stores(function.body))
     function = _run(function, tirx.transform.FlattenBuffer(), tirx.transform.StmtSimplify())
-    work = tasks.work(function.body, set(symbols))
+    work = tasks.work(function.body, set(symbols), cpu.vector_bytes)
     body, scratch_bytes = tasks.move_to_scratch(function.body, scratch)
     body, count = tasks.run_range(body, first, end)
     body = ragged.split_vectors(markers.lower_prefetches(body))

@@ -5,7 +5,7 @@ from tvm import ir, tirx
 
 from tvm_ops.expr import dims, dtypes, intrinsics
 from tvm_ops.expr.dims import Dim
-from tvm_ops.expr.walk import Var, find_all, substitute, variables
+from tvm_ops.expr.walk import Var, dtype_of, find_all, substitute, variables
 from tvm_ops.schedules.problem import ANY_LENGTH
 
 # Register tiles stay below this. Threads may have small stacks, so anything larger goes to scratch.
@@ -74,18 +74,22 @@ def _serial(body: tirx.Stmt) -> tirx.Stmt:
     return tvm_ffi.structural_map(body, (tirx.For, demote))
 
 
-def work(statement: tirx.Stmt, symbols: set[Var]) -> Dim:
+def work(statement: tirx.Stmt, symbols: set[Var], vector_bytes: int) -> Dim:
     """Roughly the cycles that a statement takes, for deciding how many threads it is worth."""
     match statement:
+        case tirx.For() if statement.kind == tirx.ForKind.VECTORIZED:
+            stored = [dtypes.itemsize(dtype_of(store.value)) for store in find_all(statement.body, tirx.BufferStore)]
+            vectors = dims.ceil_div(int(statement.extent) * max(stored, default=1), vector_bytes)
+            return dims.product([vectors, work(statement.body, symbols, vector_bytes)])
         case tirx.For():
-            is_counted = statement.kind != tirx.ForKind.VECTORIZED and symbols.issuperset(variables(statement.extent))
-            return dims.product([statement.extent if is_counted else 1, work(statement.body, symbols)])
+            is_counted = symbols.issuperset(variables(statement.extent))
+            return dims.product([statement.extent if is_counted else 1, work(statement.body, symbols, vector_bytes)])
         case tirx.SeqStmt():
-            return dims.simplify(sum(work(each, symbols) for each in statement.seq))
+            return dims.simplify(sum(work(each, symbols, vector_bytes) for each in statement.seq))
         case tirx.IfThenElse():
-            return work(statement.then_case, symbols)
+            return work(statement.then_case, symbols, vector_bytes)
         case tirx.While():
-            return work(statement.body, symbols)
+            return work(statement.body, symbols, vector_bytes)
         case tirx.BufferStore():
             functions = sum(call.op.name == intrinsics.MATH for call in find_all(statement.value, ir.Call))
             return 1 + _CYCLES_PER_FUNCTION * functions
