@@ -110,15 +110,27 @@ class Shelf:
 
     def cached(self, key: str, build: Callable[[], bytes]) -> bytes:
         """The stored product, or a new one if there is none or it is damaged."""
+        if (product := self._read(key)) is not None:
+            return product
+        product = build()
+        with contextlib.suppress(Error):  # A full cache costs time, never the build.
+            self.store(key, lambda draft: draft.write_bytes(digest(product).encode() + b"\n" + product)).close()
+        return product
+
+    def cached_alone(self, key: str, build: Callable[[], bytes]) -> bytes:
+        """Like `cached`, for a product that is worth waiting for if another process is building it."""
+        if (product := self._read(key)) is not None:
+            return product
+        with self.alone(key):
+            return self.cached(key, build)
+
+    def _read(self, key: str) -> bytes | None:
         if file := self.find(key):
             with contextlib.suppress(OSError), file:
                 check, _, product = file.read().partition(b"\n")
                 if check == digest(product).encode():
                     return product
-        product = build()
-        with contextlib.suppress(Error):  # A full cache costs time, never the build.
-            self.store(key, lambda draft: draft.write_bytes(digest(product).encode() + b"\n" + product)).close()
-        return product
+        return None
 
     @contextlib.contextmanager
     def alone(self, key: str) -> Iterator[None]:

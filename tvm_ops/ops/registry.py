@@ -84,9 +84,6 @@ class Operator:
     def full_name(self) -> str:
         return full_name(self.domain, self.name)
 
-    def covers(self, opset: int) -> bool:
-        return self.since <= opset and (self.until is None or opset <= self.until)
-
     def input_at(self, position: int) -> Input | None:
         if position < len(self.inputs):
             return self.inputs[position]
@@ -142,7 +139,8 @@ def import_families(package: ModuleType) -> None:
 
 
 def find(domain: str, name: str, opset: int) -> Operator | None:
-    return next((entry for entry in reversed(OPERATORS.get((domain, name), [])) if entry.covers(opset)), None)
+    entry = next((entry for entry in reversed(OPERATORS.get((domain, name), [])) if entry.since <= opset), None)
+    return entry if entry is not None and opset <= (entry.until or opset) else None
 
 
 def full_name(domain: str, name: str) -> str:

@@ -1,1 +1,1 @@
-"""Running an ONNX model through the cache. Only `build` imports the compiler, and only a cache miss imports it."""
+"""Running an ONNX model through the cache. `describe` and `build` import the compiler, and only on a miss."""

@@ -28,7 +28,7 @@ class Source:
             raise Error(f"a model is a path, bytes or an onnx.ModelProto, not {type(model).__name__}")
         self.contents: Path | bytes = self.path or (model if isinstance(model, bytes) else model.SerializeToString())
         self._own_digest = _digest(self.contents)
-        self.interface = Interface.from_json(cache.MODELS.cached(f"interface {self._own_digest}", self._describe))
+        self.interface = Interface.from_json(cache.MODELS.cached_alone(f"interface {self._own_digest}", self._describe))
         self.digest = cache.digest(self._own_digest, *self._external_digests())
 
     def read(self) -> bytes:
@@ -53,8 +53,8 @@ class Source:
 
     def _describe(self) -> bytes:
         with compiler_installed():
-            from tvm_ops.session import build
-        interface = build.describe(self)
+            from tvm_ops.session.describe import describe
+        interface = describe(self.contents, self.name)
         self._require(_digest(self.contents) == self._own_digest)
         return interface.to_json()
 
