@@ -15,6 +15,7 @@ from tvm_ops.expr import dims, intrinsics
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.walk import Expr, Var, dtype_of
 from tvm_ops.schedules.cpu import math
+from tvm_ops.schedules.steps import step_of
 from tvm_ops.targets import Cpu
 
 _C_CALLING_CONVENTION = 1
@@ -68,9 +69,9 @@ def lower(scheduled: tirx.PrimFunc, operands: int, symbols: list[Var], name: str
         function.with_attrs({**attributes, "target": llvm_target(cpu)}),
         tirx.transform.ConvertSSA(),
         tirx.transform.VectorizeLoop(),
-        tirx.transform.UnrollLoop(),
-        tirx.transform.ConvertSSA(),
     )
+    function = function.with_body(step_of(cpu).lower(function.body))
+    function = _run(function, tirx.transform.UnrollLoop(), tirx.transform.ConvertSSA())
     return Lowered(tvm.IRModule({name: function}), complaints, count, work, scratch_bytes)
 
 

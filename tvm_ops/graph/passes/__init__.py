@@ -1,6 +1,6 @@
 """The rewrites, in the order in which they run. Each is a list of rules."""
 
-from tvm_ops.graph.passes import activations, attention, canonical, layout, normalization, scales
+from tvm_ops.graph.passes import activations, attention, canonical, layout, normalization, quantized, scales
 from tvm_ops.graph.rewrite import Rule
 
 PASSES: dict[str, list[Rule]] = {
@@ -10,4 +10,7 @@ PASSES: dict[str, list[Rule]] = {
     "attention": attention.RULES,
     "scales": scales.RULES,
     "layout": layout.RULES,
+    "signs": quantized.SIGN_RULES,
+    "quantized": quantized.RULES,
+    "dequantize": quantized.LAST_RULES,
 }
