@@ -1,20 +1,27 @@
 """The memory plan: which temporaries share room."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from tvm_ops.codegen.program import Deliver, Read, Reserve, Step, Temporary, buffers_of
+from tvm_ops.codegen.program import Branch, Deliver, Read, Repeat, Reserve, Step, Temporary, buffers_of
 from tvm_ops.expr import dims
 
 _MOST_WASTE = 64
 
 
-def plan(steps: Sequence[Step]) -> list[Step]:
-    """Put a `Reserve` before the first step that needs room, and again after each `Read`."""
+def plan(steps: Sequence[Step], outer: Iterable[Temporary] = ()) -> list[Step]:
+    """Put a `Reserve` before the first step that needs room, and again after each step that binds symbols.
+
+    A branch or a loop's body has arenas of its own for all but the `outer` temporaries, which already have room.
+    """
     last_use = {buffer: time for time, step in enumerate(steps) for buffer in buffers_of(step)}
     planned: list[Step] = []
     slots: _Slots | None = None
-    placed: set[Temporary] = set()
+    placed = set(outer)
     for time, step in enumerate(steps):
+        if isinstance(step, Branch | Repeat):
+            planned.append(_plan_inside(step, placed))
+            slots = None
+            continue
         used = [buffer for buffer in dict.fromkeys(buffers_of(step)) if isinstance(buffer, Temporary)]
         for buffer in used:
             if buffer not in placed:
@@ -29,6 +36,12 @@ def plan(steps: Sequence[Step]) -> list[Step]:
             if slots is not None and last_use[buffer] == time and not isinstance(step, Deliver):
                 slots.release(buffer)
     return planned
+
+
+def _plan_inside(step: Branch | Repeat, outer: set[Temporary]) -> Step:
+    if isinstance(step, Branch):
+        return Branch(step.condition, plan(step.then, outer), plan(step.otherwise, outer))
+    return Repeat(step.condition, plan(step.body, outer))
 
 
 class _Slots:

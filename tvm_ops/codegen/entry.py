@@ -29,7 +29,10 @@ class _Entry:
         self._launches = list(steps.launches(program.steps))
         self._launch_numbers = {id(launch): number for number, launch in enumerate(self._launches)}
         self._addresses: dict[steps.Buffer, str] = {buffer: f"weights + {offset}" for buffer, offset in weights.items()}
-        self._arenas = 0
+        cells = dict.fromkeys(step.cell for step in steps.all_steps(program.steps) if isinstance(step, steps.Resize))
+        self._cells = {cell: f"cell{number}" for number, cell in enumerate(cells)}
+        self._addresses |= {cell: f"{name}.data" for cell, name in self._cells.items()}
+        self._arenas = len(cells)
         self._first_dims = [0, *itertools.accumulate(port.info.rank for port in (*program.inputs, *program.outputs))]
 
     def source(self, target: Cpu) -> str:
@@ -99,11 +102,16 @@ class _Entry:
         code = Function(self._symbols)
         longest = max((len(launch.places) + len(launch.sizes) for launch in self._launches), default=1)
         code.line(f"int64_t a[{longest}], status;")
-        for step in self._program.steps:
-            self._step(code, step)
+        for arena, name in enumerate(self._cells.values()):
+            code.line(f"tvm_ops_cell {name} = {{.arena = {arena}}};")
+        self._steps(code, self._program.steps)
         code.line("return 0;")
         parameters = "tvm_ops_context *context, int64_t *dims, int64_t *symbols, char **tensors, const char *weights"
         return code.text(f"static int run({parameters})")
+
+    def _steps(self, code: Function, block: list[Step]) -> None:
+        for step in block:
+            self._step(code, step)
 
     def _step(self, code: Function, step: Step) -> None:
         match step:
@@ -115,6 +123,24 @@ class _Entry:
                 self._reserve(code, step)
             case Read():
                 self._read(code, step)
+            case steps.Resize():
+                arguments = f"&{self._cells[step.cell]}, {code.value(step.nbytes)}, {int(step.keeps)}"
+                code.line(f"if (tvm_ops_resize(context, {arguments})) return -1;")
+            case steps.Swap():
+                code.line(f"swap_cells(&{self._cells[step.a]}, &{self._cells[step.b]});")
+            case steps.Assign():
+                sizes = [code.variable("int64_t", code.value(size)) for size in step.sizes]
+                for symbol, size in zip(step.symbols, sizes, strict=True):
+                    code.line(f"{code.symbol(symbol)} = {size};")
+            case steps.Branch():
+                for head, block in ((f"if ({code.value(step.condition)})", step.then), ("else", step.otherwise)):
+                    with code.block(head):
+                        self._steps(code, block)
+            case steps.Repeat():
+                # Inside the block, so that whatever is computed from the loop's symbols is computed anew each time.
+                with code.block("for (;;)"):
+                    code.line(f"if (!{code.value(step.condition)}) break;")
+                    self._steps(code, step.body)
             case Deliver():
                 self._set_shape(code, step.output, step.place.info.shape)
                 code.line(f"tvm_ops_deliver(context, {step.output}, {self._address(code, step.place)});")

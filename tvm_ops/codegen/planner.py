@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from tvm_ops import strategy
-from tvm_ops.codegen import arena, placement, routine, views
+from tvm_ops.codegen import arena, control, placement, routine, views
 from tvm_ops.codegen.evaluate import Evaluator
 from tvm_ops.codegen.kernels import KernelBuilder
 from tvm_ops.codegen.placement import Placement
-from tvm_ops.codegen.program import Argument, Deliver, Launch, Place, Port, Program, Read, Step, Weights
+from tvm_ops.codegen.program import Argument, Deliver, Launch, Place, Port, Program, Read, Resize, Step, Weights
 from tvm_ops.codegen.routine import Routine
 from tvm_ops.expr import dims
 from tvm_ops.expr.requirements import Requirement
@@ -34,6 +34,7 @@ class Planner:
         self._precomputed: dict[object, Weights] = {}
         self._bound: set[Var] = set()
         self._unchecked: list[Requirement] = []
+        self._unsized: list[Resize] = []
         self._steps: list[Step] = []
 
     def program(self, graph: ir.Graph, output_names: Sequence[str]) -> Program:
@@ -50,20 +51,47 @@ class Planner:
             Place.temporary(port.info) if port.is_deferred else Place(Argument(len(inputs) + index), port.info)
             for index, port in enumerate(outputs)
         ]
-        self._plan_graph(graph, wanted)
+        self._plan_graph(graph, graph.outputs, wanted)
         self._steps += [Deliver(index, wanted[index]) for index, port in enumerate(outputs) if port.is_deferred]
         return Program(inputs, outputs, requirements, arena.plan(self._steps))
 
-    def _plan_graph(self, graph: ir.Graph, wanted: Sequence[Place]) -> None:
-        """Add the steps that leave the graph's outputs at the `wanted` places."""
+    def block(
+        self,
+        body: ir.Graph,
+        results: Sequence[ir.Value],
+        wanted: Sequence[Place],
+        resizes: list[Resize],
+        binds: Sequence[Var] = (),
+    ) -> list[Step]:
+        """The steps of a body. Each of the `resizes` is made as soon as its size is known."""
+        outer = self._steps, self._bound, self._unchecked, self._unsized
+        self._steps, self._bound, self._unchecked, self._unsized = [], {*self._bound}, requirements_of(body), resizes
+        self.add(binds=binds)
+        self._plan_graph(body, results, wanted)
+        steps = self._steps
+        self._steps, self._bound, self._unchecked, self._unsized = outer
+        return steps
+
+    def add(self, *steps: Step, binds: Sequence[Var] = ()) -> None:
+        """Add steps that give values to the symbols `binds`, and then whatever has been waiting for these."""
+        self._steps += [*steps, *self._bind(binds)]
+        waiting, self._unsized = self._unsized, []
+        for resize in waiting:
+            (self._steps if self._bound.issuperset(dims.symbols_in([resize.nbytes])) else self._unsized).append(resize)
+
+    def put(self, value: ir.Value, place: Place) -> None:
+        self._places[value] = place
+
+    def _plan_graph(self, graph: ir.Graph, results: Sequence[ir.Value], wanted: Sequence[Place]) -> None:
+        """Add the steps that leave the graph's results at the `wanted` places."""
         for are_groups, run in itertools.groupby(fuse(graph), lambda item: isinstance(item, Group)):
             items = list(run)
             if are_groups:
-                self._plan_groups([item for item in items if isinstance(item, Group)], graph.outputs, wanted)
+                self._plan_groups([item for item in items if isinstance(item, Group)], results, wanted)
             for node in (item for item in items if isinstance(item, ir.Node)):
-                self._read(node)
-        for value, place in zip(graph.outputs, wanted):
-            self._copy(value, place, f"the output {value.name!r}")
+                self._direct(node)
+        for value, place in zip(results, wanted):
+            self.copy(value, place, f"the output {value.name!r}")
 
     def _plan_groups(self, groups: list[Group], outputs: Sequence[ir.Value], wanted: Sequence[Place]) -> None:
         placing = Placement(groups, self._places)
@@ -75,7 +103,7 @@ class Planner:
             call = group.calls[-1]
             if placement.is_lone_concat(group):
                 for part, place in placement.concat_parts(call, self._places[call.outputs[0]]):
-                    self._copy(part, place, call.label)
+                    self.copy(part, place, call.label)
             elif views.is_view(call):
                 self._view(call, group.outputs)
             else:
@@ -88,9 +116,16 @@ class Planner:
         self._unchecked = [each for each in self._unchecked if not self._bound.issuperset(variables(each.condition))]
         return ready
 
-    def _read(self, node: ir.Node) -> None:
-        symbols = node.outputs[0].meta["symbols"]
-        self._steps += [Read(self._place_of(values.operands(node)[0]), symbols), *self._bind(symbols)]
+    def _direct(self, node: ir.Node) -> None:
+        """Plan a node that the entry point carries out itself."""
+        match node.op_type:
+            case "Read":
+                symbols = node.outputs[0].meta["symbols"]
+                self.add(Read(self._place_of(values.operands(node)[0]), symbols), binds=symbols)
+            case "If":
+                control.plan_branch(self, node)
+            case "Loop":
+                control.plan_loop(self, node)
 
     def _place_of(self, value: ir.Value) -> Place:
         """Where a value is. One that has no place yet is a constant, or is about to be computed."""
@@ -124,7 +159,7 @@ class Planner:
 
         return not value.is_graph_output() and all(tolerates(*use) for use in value.uses())
 
-    def _copy(self, value: ir.Value, destination: Place, label: str) -> None:
+    def copy(self, value: ir.Value, destination: Place, label: str) -> None:
         if not placement.is_same_place(source := self._place_of(value), destination):
             self._launch(copy_group(value, label), [source, destination])
 
@@ -163,6 +198,8 @@ class Planner:
         result, *others = nest.written
         sources = {operand: places[operand] for operand in nest.operands if operand not in nest.written}
         if others or result in places or not all(isinstance(place.buffer, Weights) for place in sources.values()):
+            return False
+        if not dims.is_static(*(place.info.start for place in sources.values())):
             return False
         if not sources or group.calls[-1].operator.pattern == Pattern.RANDOM:
             return False

@@ -9,7 +9,7 @@ from tvm_ops.codegen.kernels import Kernel
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.requirements import Requirement
 from tvm_ops.expr.tensor_info import TensorInfo
-from tvm_ops.expr.walk import Var
+from tvm_ops.expr.walk import Expr, Var
 from tvm_ops.graph.values import Array
 
 
@@ -35,7 +35,12 @@ class Temporary:
     nbytes: Dim
 
 
-Buffer: TypeAlias = Argument | Weights | Temporary
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """An arena of its own, for a value that leaves a branch or an iteration. A `Resize` gives it room."""
+
+
+Buffer: TypeAlias = Argument | Weights | Temporary | Cell
 
 
 @dataclass(frozen=True)
@@ -85,7 +90,41 @@ class Deliver:
     place: Place
 
 
-Step: TypeAlias = Launch | Read | Requirement | Reserve | Deliver
+@dataclass(frozen=True)
+class Resize:
+    cell: Cell
+    nbytes: Dim
+    keeps: bool = False  # Whether what the cell holds is still needed.
+
+
+@dataclass(frozen=True)
+class Swap:
+    a: Cell
+    b: Cell
+
+
+@dataclass(frozen=True)
+class Assign:
+    """Give symbols new values, all at once."""
+
+    symbols: list[Var]
+    sizes: list[Expr]
+
+
+@dataclass(frozen=True)
+class Branch:
+    condition: Expr
+    then: list["Step"]
+    otherwise: list["Step"]
+
+
+@dataclass(frozen=True)
+class Repeat:
+    condition: Expr  # Tested before each iteration.
+    body: list["Step"]
+
+
+Step: TypeAlias = Launch | Read | Requirement | Reserve | Deliver | Resize | Swap | Assign | Branch | Repeat
 
 
 @dataclass(frozen=True)
@@ -105,14 +144,23 @@ class Program:
     steps: list[Step]
 
 
-def launches(steps: Sequence[Step]) -> Iterator[Launch]:
+def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
+    """The steps, each followed by those inside it."""
     for step in steps:
-        if isinstance(step, Launch):
-            yield step
-            yield from launches(step.retry)
+        yield step
+        match step:
+            case Launch():
+                yield from all_steps(step.retry)
+            case Branch():
+                yield from all_steps([*step.then, *step.otherwise])
+            case Repeat():
+                yield from all_steps(step.body)
+
+
+def launches(steps: Sequence[Step]) -> Iterator[Launch]:
+    return (step for step in all_steps(steps) if isinstance(step, Launch))
 
 
 def buffers_of(step: Step) -> list[Buffer]:
-    if isinstance(step, Read | Deliver):
-        return [step.place.buffer]
-    return [place.buffer for launch in launches([step]) for place in launch.places]
+    read = [each.place for each in all_steps([step]) if isinstance(each, Read | Deliver)]
+    return [place.buffer for place in (*read, *(place for launch in launches([step]) for place in launch.places))]

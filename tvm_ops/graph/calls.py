@@ -25,6 +25,14 @@ class NeedsConstant(Error):
         self.inputs = [each.name for each in _origins(value)]  # The model's inputs that it is computed from.
 
 
+class NeedsShape(Error):
+    """A rank depends on open dimensions."""
+
+    def __init__(self, message: str, inputs: list[str]) -> None:
+        super().__init__(message)
+        self.inputs = inputs  # The model's inputs whose shapes decide it.
+
+
 def _origins(value: ir.Value) -> list[ir.Value]:
     seen, pending = {}, [value]
     while pending:
@@ -85,7 +93,7 @@ def bind(node: ir.Node) -> Call:
     assert operator is not None
     attributes = values.attributes(node)
     arguments = []
-    for position in range(max(len(operator.inputs), len(node.inputs) * operator.variadic)):
+    for position in range(_input_count(node, operator)):
         formal, value = operator.input_at(position), values.operand(node, position)
         assert formal is not None
         if formal.name in attributes:
@@ -101,6 +109,14 @@ def bind(node: ir.Node) -> Call:
         if parameter.default is parameter.empty and name not in attributes:
             raise Error(f"its attribute {name!r} is missing")
     return Call(operator, tuple(arguments), attributes, tuple(node.outputs), values.label(node))
+
+
+def _input_count(node: ir.Node, operator: Operator) -> int:
+    if not operator.variadic:
+        return len(operator.inputs)
+    schema = support.schema_of(node)
+    may_be_empty = schema is not None and schema.inputs[-1].min_arity == 0
+    return max(len(operator.inputs) - may_be_empty, len(node.inputs))
 
 
 def _from_attribute(attribute: Any, kind: Kind, node: ir.Node) -> ir.Value:

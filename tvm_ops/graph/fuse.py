@@ -1,5 +1,6 @@
 """Fusion: cutting the graph into the groups of nodes that each become one routine."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -55,6 +56,7 @@ def fuse(graph: ir.Graph) -> list[Group | ir.Node]:
     for node in reversed(list(graph)):
         if support.operator_of(node) is None and node.op_type != "Constant":
             needed.update(values.operands(node))
+            needed.update(value for body in values.bodies(node) for value in _tensors_read_in(body))
         elif wanted(node):
             # Sizes reach an operator as symbols, so the tensors that held them are not needed for that.
             bound[node] = calls.bind(node)
@@ -79,6 +81,11 @@ def copy_group(value: ir.Value, label: str) -> Group:
     assert identity is not None
     values.set_info(copy := ir.Value(), values.info(value))
     return Group((Call(identity, (value,), {}, (copy,), label),), (copy,))
+
+
+def _tensors_read_in(body: ir.Graph) -> Iterator[ir.Value]:
+    for node in body.all_nodes():
+        yield from calls.bind(node).tensors if support.operator_of(node) else values.operands(node)
 
 
 def _pattern(node: ir.Node) -> Pattern | None:

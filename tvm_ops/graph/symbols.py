@@ -18,11 +18,15 @@ class Symbols:
 
     def __init__(self) -> None:
         self._merged: dict[Var, Expr] = {}
-        self._mergeable: set[Var] = set()
+        self._inputs: dict[Var, str | None] = {}
 
     def declare(self, inputs: Iterable[ir.Value]) -> None:
         """The entry point checks each dimension of each input, so these may be replaced by what they must equal."""
-        self._mergeable.update(symbol for value in inputs for symbol in values.info(value).symbols)
+        self._inputs |= {symbol: value.name for value in inputs for symbol in values.info(value).symbols}
+
+    def input_with(self, symbol: Var) -> str | None:
+        """The name of the model's input that has this dimension."""
+        return self._inputs.get(symbol)
 
     def assume(self, graph: ir.Graph, label: str, requirements: Iterable[Requirement]) -> None:
         """Record a node's requirements with its graph, where they outlive any rewrite of the node."""
@@ -56,7 +60,7 @@ class Symbols:
             return False
         difference = dims.simplify(condition.a - condition.b)
         symbols = dims.symbols_in([difference])
-        if not symbols or not self._mergeable.issuperset(symbols):
+        if not symbols or not self._inputs.keys() >= set(symbols):
             return False
         symbol = symbols[-1]
         (coefficient,), others = dims.linear_terms(difference, [symbol])

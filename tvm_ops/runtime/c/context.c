@@ -69,6 +69,19 @@ char *tvm_ops_reserve(tvm_ops_context *context, int arena, int64_t bytes) {
   return grow(context, &context->arenas[arena], bytes);
 }
 
+int tvm_ops_resize(tvm_ops_context *context, tvm_ops_cell *cell, int64_t bytes, int keeps) {
+  block *memory = &context->arenas[cell->arena], larger = {0};
+  if (keeps && memory->data && bytes > memory->bytes) {
+    /* Growing by a factor keeps the cost of all the copies linear in the final size. */
+    if (!grow(context, &larger, size_add(bytes, bytes / 2))) return -1;
+    memcpy(larger.data, memory->data, memory->bytes);
+    release(memory);
+    *memory = larger;
+  }
+  cell->data = grow(context, memory, bytes);
+  return cell->data ? 0 : -1;
+}
+
 static int check_cpu(tvm_ops_context *context) {
   for (const char *const *feature = model->features; *feature; feature++)
     if (!tvm_ops_cpu_has(*feature))

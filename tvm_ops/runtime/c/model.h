@@ -35,6 +35,21 @@ __attribute__((format(printf, 2, 3))) int tvm_ops_fail(tvm_ops_context *context,
 /* An arena of at least that size, whose contents are lost if it has to grow. NULL after an error. */
 char *tvm_ops_reserve(tvm_ops_context *context, int arena, int64_t bytes);
 
+/* An arena that holds one value, and where that is at present. */
+typedef struct {
+  int arena;
+  char *data;
+} tvm_ops_cell;
+
+/* Gives a cell at least that size, and `keeps` its contents if asked to. Returns -1 after an error. */
+int tvm_ops_resize(tvm_ops_context *context, tvm_ops_cell *cell, int64_t bytes, int keeps);
+
+static inline void swap_cells(tvm_ops_cell *a, tvm_ops_cell *b) {
+  tvm_ops_cell first = *a;
+  *a = *b;
+  *b = first;
+}
+
 /* The kernel's status, or -1 after an error. `work` is a rough count of cycles. */
 int tvm_ops_launch(tvm_ops_context *context, int number, tvm_ops_kernel *kernel, const int64_t *arguments,
                    int64_t tasks, int64_t work, int64_t scratch_bytes);
