@@ -16,6 +16,9 @@ from tvm_ops.ops.registry import DIALECT, Dims, Pattern, operator
 from tvm_ops.ops.sequential import Array, Variable, bind, loop, loops, repeat_while, sequential, tasks, when, working
 from tvm_ops.ops.shape import listed
 
+# TopK first looks at so many elements in vectors. Soon, most runs hold none that could enter the heap.
+_RUN = 64
+
 
 @operator("TopK")
 def top_k(x: Tensor, k: Dims, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> list[Tensor]:
@@ -41,8 +44,17 @@ def top_k(x: Tensor, k: Dims, *, axis: int = -1, largest: int = 1, sorted: int =
             with loop(count) as position:
                 best.append(entry(position))
             best.arrange()
-            with loop(length, start=count) as position, when((candidate := entry(position)).key < best.top.key):
-                best.replace_top(candidate)
+            with loop(dims.ceil_div(length - count, _RUN)) as run:
+                start = count + run * _RUN
+                end, worst = bind(tirx.min(start + _RUN, dims.as_expr(length))), bind(x(*place(best.top.position)))
+                rivals = Variable(tirx.const(0, "int32"))
+                with loop(end, start) as position:
+                    value = x(*place(position))
+                    rivals.value += tirx.Not(value <= worst if largest else value >= worst).astype("int32")
+                with when(rivals.value > 0), loop(end, start) as position:
+                    candidate = entry(position)
+                    with when(candidate.key < best.top.key):
+                        best.replace_top(candidate)
             with loop(count) as done:
                 position = best.pop().position
                 values[place(count - 1 - done)], indices[place(count - 1 - done)] = x(*place(position)), position
