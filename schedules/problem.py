@@ -15,7 +15,7 @@ from tvm_ops.expr.dims import Dim, Shape
 from tvm_ops.expr.inline import Reader, Sources, element
 from tvm_ops.expr.tensor_info import TensorInfo
 from tvm_ops.expr.walk import Expr, Tensor, Var, identity, is_reduction, stages, variables
-from tvm_ops.schedules import markers
+from tvm_ops.schedules import markers, sizes
 from tvm_ops.targets import Cpu
 
 ANY_LENGTH = 1 << 56
@@ -117,15 +117,25 @@ class Problem:
         operands = [known[identity(stage)] for stage in stages([tiles]) if identity(stage) in known]
         function = _with_plain_regions(te.create_prim_func([*(operand.flat for operand in operands), tiles]))
         written = known[identity(tiles.op.body[0].args[0].args[0])]
-        self.nests.append(Nest(function, operands, [written], self._symbols_in(function), schedule, str(description)))
+        self._add_nest(function, operands, [written], schedule, str(description))
 
     def add_function(self, function: tirx.PrimFunc, operands: list[Operand], written: list[Operand]) -> None:
         """Add a nest that needs no schedule. The function's parameters are the flat buffers of `operands`."""
-        self.nests.append(Nest(function, operands, written, self._symbols_in(function), None, "sequential"))
+        self._add_nest(function, operands, written, None, "sequential")
 
-    def _symbols_in(self, function: tirx.PrimFunc) -> dict[Var, Dim]:
+    def _add_nest(
+        self,
+        function: tirx.PrimFunc,
+        operands: list[Operand],
+        written: list[Operand],
+        schedule: Callable[[s_tir.Schedule], None] | None,
+        description: str,
+    ) -> None:
+        given = [size for operand in self.buffers for size in (*operand.shape, *operand.info.steps)]
+        function = sizes.without_logic(function, self.symbols, given)
         used = variables([function.body, *(buffer.shape for buffer in function.params)])
-        return {symbol: self.symbols[symbol] for symbol in used if symbol in self.symbols}
+        symbols = {symbol: self.symbols[symbol] for symbol in used if symbol in self.symbols}
+        self.nests.append(Nest(function, operands, written, symbols, schedule, description))
 
     @contextmanager
     def retrying(self) -> Iterator[None]:

@@ -4,17 +4,20 @@ The entry point computes them and passes them in. A kernel then divides less, an
 nested divisions, builds it several times faster.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 import tvm_ffi
-from tvm import ir
+from tvm import ir, tirx
 
 from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Dim
-from tvm_ops.expr.walk import Var
+from tvm_ops.expr.walk import Expr, Var, dtype_of, find_all, variables
 
+_LOGIC = (tirx.Select, tirx.Min, tirx.Max, tirx.Cast, ir.Call)
+_KERNELS_ONLY = (ir.TensorLoad, tirx.LShift, tirx.RShift)
 _definitions: ContextVar[dict[Var, Dim]] = ContextVar("definitions")
 
 
@@ -33,8 +36,34 @@ def named(size: Dim) -> Dim:
     size, definitions = dims.simplify(size), _definitions.get({})
     if isinstance(size, int | ir.Var) or not definitions:
         return size
+    return _symbol_for(size, definitions, dims.size_symbol)
+
+
+def without_logic(function: tirx.PrimFunc, definitions: dict[Var, Dim], given: Iterable[Dim]) -> tirx.PrimFunc:
+    """Name each clamp, choice and conversion of symbols alone, such as Slice and Reshape leave in every later shape.
+
+    `given` are sizes that the entry point computes in any case. It is asked for no call that they don't hold.
+    """
+    calls = {*map(tvm_ffi.StructuralKey, find_all([*map(dims.as_expr, given)], ir.Call))}
+
+    def is_known_at_entry(node: Expr) -> bool:
+        return (
+            definitions.keys() >= set(variables(node))
+            and calls.issuperset(map(tvm_ffi.StructuralKey, find_all(node, ir.Call)))
+            and not find_all(node, _KERNELS_ONLY)
+        )
+
+    def name(node: Expr, mutator: Any) -> Expr:
+        if dtype_of(node) == "int64" and variables(node) and is_known_at_entry(node):
+            return _symbol_for(node, definitions, dims.size_symbol if dims.decide(node >= 0) else dims.value_symbol)
+        return mutator.default_mutate(node)
+
+    return tvm_ffi.structural_mutate(function, (_LOGIC, name)) if definitions else function
+
+
+def _symbol_for(size: Expr, definitions: dict[Var, Dim], new_symbol: Callable[[str], Var]) -> Var:
     value = dims.replace(size, definitions)
     symbol = next((each for each, known in definitions.items() if tvm_ffi.structural_equal(known, value)), None)
     if symbol is None:
-        definitions[symbol := dims.size_symbol(f"size{len(definitions)}")] = value
+        definitions[symbol := new_symbol(f"size{len(definitions)}")] = value
     return symbol
