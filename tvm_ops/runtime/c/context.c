@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "runtime.h"
+#include "steps.h"
 
 /* Waking and joining another thread costs about a microsecond, so it must be given several. */
 enum { WORK_PER_THREAD = 3000, WORK_PER_CLAIM = 2000 };
@@ -30,6 +31,8 @@ struct tvm_ops_context {
   int64_t *dims, *symbols;
   const char **deferred_outputs;
   block *arenas, scratch;
+  tvm_ops_life *lives; /* By launch. */
+  const char *cause;   /* What a C operator has just failed with. */
   double *seconds;
   char error[1024];
 };
@@ -41,6 +44,9 @@ int tvm_ops_fail(tvm_ops_context *context, const char *format, ...) {
   va_start(arguments, format);
   vsnprintf(context->error, sizeof context->error, format, arguments);
   va_end(arguments);
+  size_t length = strlen(context->error);
+  if (context->cause) snprintf(context->error + length, sizeof context->error - length, ": %s", context->cause);
+  context->cause = NULL;
   return -1;
 }
 
@@ -96,7 +102,8 @@ tvm_ops_context *tvm_ops_create(const tvm_ops_options *given) {
   context->dims = calloc(model->dims + model->symbols + 1, sizeof(int64_t));
   context->deferred_outputs = calloc(model->outputs, sizeof(char *));
   context->arenas = calloc(model->arenas + 1, sizeof(block));
-  if (!context->dims || !context->deferred_outputs || !context->arenas) {
+  context->lives = calloc(model->launches + 1, sizeof(tvm_ops_life));
+  if (!context->lives || !context->dims || !context->deferred_outputs || !context->arenas) {
     tvm_ops_free(context);
     return NULL;
   }
@@ -114,6 +121,8 @@ tvm_ops_context *tvm_ops_create(const tvm_ops_options *given) {
 void tvm_ops_free(tvm_ops_context *context) {
   if (!context) return;
   for (int arena = 0; context->arenas && arena < model->arenas; arena++) release(&context->arenas[arena]);
+  for (int launch = 0; context->lives && launch < model->launches; launch++) tvm_ops_end_life(&context->lives[launch]);
+  free(context->lives);
   release(&context->scratch);
   free(context->arenas);
   free(context->deferred_outputs);
@@ -163,10 +172,12 @@ int tvm_ops_launch(tvm_ops_context *context, int number, tvm_ops_kernel *kernel,
   if (tasks <= 0) return 0;
   int64_t start = context->seconds ? nanoseconds() : 0;
   int64_t threads = least(least(context->options.threads, tasks), work < WORK_PER_THREAD ? 1 : work / WORK_PER_THREAD);
-  if (scratch_bytes && !grow(context, &context->scratch, size_mul(threads, scratch_bytes))) return -1;
+  if (scratch_bytes > 0 && !grow(context, &context->scratch, size_mul(threads, scratch_bytes))) return -1;
   int64_t grain = threads == 1 ? tasks : 1 + size_mul(tasks, WORK_PER_CLAIM) / work;
   tvm_ops_job job = {kernel, arguments, tasks, threads, grain, context->scratch.data, scratch_bytes};
+  if (scratch_bytes == KEEPS_STATE) job.scratch = (char *)&context->lives[number];
   int32_t status = threads == 1 ? run_tasks(&job, 0, tasks, 0) : context->options.pool->run(&job);
   if (context->seconds) context->seconds[number] += 1e-9 * (nanoseconds() - start);
+  if (status && scratch_bytes == KEEPS_STATE) context->cause = context->lives[number].failure;
   return status;
 }
