@@ -7,7 +7,7 @@ import onnx
 from tvm_ops.codegen import pipeline
 from tvm_ops.errors import Error
 from tvm_ops.graph import load, support
-from tvm_ops.graph.calls import NeedsConstant
+from tvm_ops.graph.calls import NeedsConstant, NeedsShape
 from tvm_ops.session.describe import declared
 from tvm_ops.session.source import Source
 from tvm_ops.session.variant import Needs, Variant
@@ -33,6 +33,8 @@ def _compile(source: Source, variant: Variant, target: Cpu, output: Path) -> Nee
         return Needs(f"the inputs {rankless} have no declared rank", ranks=rankless)
     try:
         pipeline.compile(model, output, target)
+    except NeedsShape as error:
+        return Needs(f"the sizes of the inputs {error.inputs} matter: {error}", shapes=error.inputs)
     except NeedsConstant as error:
         if error.inputs:
             return Needs(f"the values of the inputs {error.inputs} matter: {error}", values=[*map(str, error.inputs)])
