@@ -4,7 +4,7 @@ import abc
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Dim, Shape
@@ -51,6 +51,7 @@ class Product(TiledImplementation):
 
     tile: Tile
     block: int  # The most tiles in a block of rows.
+    unroll: ClassVar[int] = 4
 
     @classmethod
     @abc.abstractmethod
@@ -107,7 +108,7 @@ class Product(TiledImplementation):
         *tasks, row, vector, lane = loops_of(sch, OUTPUT)
         run_in_parallel(sch, tasks)
         keep_in_registers(sch, [row, vector, lane])
-        schedule_multiply(sch, "sums", at=tasks[-1])
+        schedule_multiply(sch, "sums", at=tasks[-1], unroll=self.unroll)
 
 
 def overlapped(computing: float, loading: float) -> float:
