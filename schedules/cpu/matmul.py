@@ -1,7 +1,7 @@
 """MatMul, batched or not, down to a vector times a matrix."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Dim, Shape
@@ -39,6 +39,20 @@ class MatMul(Product):
         batch, rows = _batch_and_rows(problem)
         depth, columns = problem.inputs[1].shape[-2:]
         return Sizes(dims.product(batch), dims.product(rows), columns, (depth,))
+
+    def emit(self, problem: Problem) -> None:
+        """Where open rows meet weights that stream from memory, add a nest for one row, as a decoder's steps have.
+
+        A whole tile's arithmetic takes longer than loading the weights, and one row's does not. Both read one packing.
+        """
+        sizes, weights = self.sizes(problem), problem.inputs[1]
+        is_streamed = weights.is_constant and weights.info.nbytes > problem.target.l2_bytes
+        if not is_streamed or dims.decide(is_single := sizes.rows == 1) is not None:
+            super().emit(problem)
+            return
+        factors, single = self.factors(problem), replace(self, tile=replace(self.tile, rows=1))
+        problem.add(self.nest(sizes, factors, sizes.rows != 1), self.schedule, self)
+        problem.add(single.nest(replace(sizes, rows=1), factors, is_single), single.schedule, single)
 
     def readers(self, problem: Problem) -> tuple[Callable[..., Expr], Callable[..., Expr]]:
         """Each matrix's element, by its own indices."""

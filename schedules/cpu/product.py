@@ -4,7 +4,7 @@ import abc
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Dim, Shape
@@ -80,10 +80,14 @@ class Product(TiledImplementation):
         return batch * overlapped(crowding * self.tile.cycles(rows, columns, depth), weights / DRAM_BYTES_PER_CYCLE)
 
     def compute(self, problem: Problem) -> Tensor:
-        sizes, factors, tile = self.sizes(problem), self.factors(problem), self.tile
+        return self.nest(self.sizes(problem), self.factors(problem))
+
+    def nest(self, sizes: Sizes, factors: Factors, runs: Any = True) -> Tensor:
+        """It has no tasks unless the condition `runs` holds."""
+        tile = self.tile
         blocks, tiles = balanced(dims.ceil_div(sizes.rows, tile.rows), self.block)
         panels = dims.ceil_div(sizes.columns, tile.columns)
-        tasks = [sizes.batch, blocks, panels, tiles]
+        tasks = [sizes.batch, dims.choose(runs, blocks, 0), panels, tiles]
         covered_rows = dims.simplify(blocks * tiles * tile.rows)
 
         def pair(task: Sequence[Expr], row: Expr, column: Expr, k: Sequence[Expr]) -> tuple[Expr, Expr]:
