@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from tvm_ops.expr import dims, intrinsics
 from tvm_ops.expr.dims import Dim
@@ -30,6 +30,8 @@ from tvm_ops.schedules.problem import Operand, Problem, TiledImplementation, alw
 from tvm_ops.targets import Cpu
 
 _SOFTMAX_CYCLES_PER_VECTOR = 10
+# Eight keys at a time are enough independent sums to hide the latency of a multiply-add.
+_ONE_QUERY = Tile(rows=8, vectors=1, lanes=1)
 
 
 @dataclass(frozen=True)
@@ -73,13 +75,31 @@ class Attention(TiledImplementation):
             self.scoring.cycles(keys, block, depth) + softmax + self.mixing.cycles(block, width, keys)
         )
 
+    def emit(self, problem: Problem) -> None:
+        """Where open queries meet a cache of keys, add a nest for one query, which would fill one lane of a block."""
+        queries, keys, _, _ = _sizes(problem)
+        if dims.same(queries, keys) or dims.decide(queries == 1) is not None:
+            super().emit(problem)
+            return
+        rows, single = self._value_rows(problem), type(self)(_ONE_QUERY, replace(self.mixing, rows=1))
+        problem.add(self._nest(problem, rows, queries != 1), self.schedule, self)
+        problem.add(single._nest(problem, rows, queries == 1), single.schedule, single)
+
     def compute(self, problem: Problem) -> Tensor:
+        return self._nest(problem, self._value_rows(problem), True)
+
+    def _value_rows(self, problem: Problem) -> Operand:
+        panels = dims.ceil_div(_sizes(problem)[3], self.mixing.columns)
+        return _in_whole_vectors(problem, problem.inputs[2], panels * self.mixing.columns)
+
+    def _nest(self, problem: Problem, value_rows: Operand, runs: Any) -> Tensor:
+        """It has no tasks unless the condition `runs` holds."""
         queries, keys, _, width = _sizes(problem)
         heads, block, mixing = problem.result.destination.shape[:-2], self.scoring.columns, self.mixing
-        tasks = [dims.product(heads), dims.ceil_div(queries, block)]
+        tasks = [dims.product(heads), dims.choose(runs, dims.ceil_div(queries, block), 0)]
         panels, finisher = dims.ceil_div(width, mixing.columns), problem.finisher()
         weights, inverse = self._softmax(problem, tasks)
-        values = _reader(_in_whole_vectors(problem, problem.inputs[2], panels * mixing.columns), heads)
+        values = _reader(value_rows, heads)
 
         def pair(place: Sequence[Expr], row: Expr, column: Expr, k: Sequence[Expr]) -> tuple[Expr, Expr]:
             head, index, panel, step = place
