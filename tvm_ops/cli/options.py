@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import tvm_ops
+from tvm_ops.cli import arrays
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +24,10 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 def add_compile_options(parser: argparse.ArgumentParser) -> None:
     add_model_options(parser)
     parser.add_argument("--dump-ir", type=Path, metavar="FOLDER", help="write each level of the IR as text")
+
+
+def add_inputs_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--inputs", type=Path, metavar="IN.npz", help="an array for each input (default: random data)")
 
 
 def add_threads_option(parser: argparse.ArgumentParser) -> None:
@@ -46,6 +51,12 @@ def compile_to(model: Any, output: Path, options: argparse.Namespace) -> Path:
 def compile_and_load(model: Any, options: argparse.Namespace) -> tvm_ops.Model:
     with tempfile.TemporaryDirectory() as folder:
         return tvm_ops.load(compile_to(model, Path(folder, "model.so"), options), options.threads)
+
+
+def feeds_for(model: tvm_ops.Model, options: argparse.Namespace) -> dict[str, Any]:
+    if options.inputs:
+        return arrays.read(options.inputs)
+    return arrays.random(model.inputs, dict(options.shape), dict(options.dim))
 
 
 def _shape(text: str) -> tuple[str, tuple[int, ...]]:

@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+
+from tests.support import assert_close, build, floats, kernels, make_model
+from tvm_ops.schedules.cpu.cook_toom import transforms
+
+X, W = floats(1, 64, 24, 24), floats(64, 64, 3, 3)
+
+
+def direct(x):
+    padded = np.pad(x.astype(np.float64), [(0, 0), (0, 0), (1, 1), (1, 1)])
+    patches = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+    with np.errstate(all="ignore"):
+        return np.einsum("nchwij,ocij->nohw", patches, W).astype(np.float32)
+
+
+@pytest.fixture(scope="module")
+def layer():
+    model = build(make_model("y = Conv<pads=[1,1,1,1]>(x, w)", {"x": X}, w=W))
+    assert "Winograd" in kernels(model)
+    return model
+
+
+@pytest.mark.parametrize("outputs", [2, 4])
+def test_the_matrices_correlate(outputs):
+    matrices, taps, samples = transforms(outputs, 3), floats(3), floats(outputs + 2)
+    got = np.array(matrices.output) @ ((np.array(matrices.weights) @ taps) * (np.array(matrices.input) @ samples))
+    np.testing.assert_allclose(got, np.correlate(samples.astype(np.float64), taps), rtol=1e-12)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 3e37])
+def test_an_extreme_pixel_spoils_only_the_outputs_that_read_it(layer, value):
+    x = X.copy()
+    x[0, 37, 9, 14] = value
+    got, wanted = layer({"x": x})["y"], direct(x)
+    assert_close(got, wanted)
+    assert_close(got[..., :13], wanted[..., :13])
+    assert_close(layer({"x": X})["y"], direct(X))

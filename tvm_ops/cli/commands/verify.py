@@ -1,0 +1,38 @@
+"""Compile a model, run it, and compare its results with onnxruntime's."""
+
+import argparse
+import json
+from pathlib import Path
+
+from tvm_ops.cli import options as shared
+from tvm_ops.errors import Error
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, help="an ONNX file")
+    parser.add_argument(
+        "--tolerance",
+        type=float,
+        help="the error allowed, as a share of an output's largest element (default: 1e-4, more for narrow floats)",
+    )
+    shared.add_inputs_option(parser)
+    shared.add_compile_options(parser)
+    shared.add_threads_option(parser)
+    shared.add_json_option(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    from tvm_ops.cli import comparison
+
+    model = shared.compile_and_load(options.model, options)
+    feeds = shared.feeds_for(model, options)
+    differences = comparison.compare(model, options.model, feeds, options.tolerance)
+    agrees = all(each.is_allowed for each in differences.values())
+    culprit = None if agrees else comparison.first_node_that_differs(options, feeds)
+    if options.json:
+        outputs = {name: each.as_json() for name, each in differences.items()}
+        print(json.dumps({"agrees": agrees, "outputs": outputs, "first_node_that_differs": culprit}, indent=2))
+    else:
+        print(*(f"{name}: {each}" for name, each in differences.items()), sep="\n")
+    if not agrees:
+        raise Error("the results differ from onnxruntime's" + (f", first at {culprit}" if culprit else ""))

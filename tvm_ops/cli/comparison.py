@@ -1,0 +1,89 @@
+"""Comparing results with onnxruntime's, and finding the node at which they part."""
+
+import argparse
+import bisect
+import math
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from tvm_ops.cli import options as shared
+from tvm_ops.cli import reference
+from tvm_ops.graph import load, values
+from tvm_ops.runtime.model import Array, Model
+
+_TOLERANCE = 1e-4
+_NARROW_TOLERANCE = 2e-2
+
+
+@dataclass(frozen=True)
+class Difference:
+    error: float  # The largest one, over the reference's largest finite element. Infinite if that does not apply.
+    allowed: float
+    remark: str = ""
+
+    @property
+    def is_allowed(self) -> bool:
+        return self.error <= self.allowed
+
+    def as_json(self) -> dict[str, Any]:
+        return {"agrees": self.is_allowed, "error": self.error if math.isfinite(self.error) else None}
+
+    def __str__(self) -> str:
+        return f"{'agrees' if self.is_allowed else 'DIFFERS'}, {self.remark or f'error {self.error:.1e}'}"
+
+
+def difference(ours: Array, theirs: Array, tolerance: float | None) -> Difference:
+    """Only floats have a tolerance, and their NaNs and infinities must match."""
+    if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
+        return Difference(math.inf, 0, f"{ours.dtype}{list(ours.shape)} for {theirs.dtype}{list(theirs.shape)}")
+    if "float" not in ours.dtype.name:
+        unequal = int(np.count_nonzero(ours != theirs))
+        return Difference(math.inf if unequal else 0, 0, f"{unequal} of {ours.size} elements are unequal")
+    if tolerance is None:
+        tolerance = _TOLERANCE if ours.itemsize >= 4 else _NARROW_TOLERANCE
+    ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
+    finite = np.isfinite(ours) & np.isfinite(theirs)
+    if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
+        return Difference(math.inf, tolerance, "NaN or infinity stands in other places")
+    scale = max(np.abs(theirs[finite]).max(initial=0), np.finfo(np.float32).tiny)
+    return Difference(float(np.abs(ours[finite] - theirs[finite]).max(initial=0) / scale), tolerance)
+
+
+def compare(model: Model, source: Path, feeds: Mapping[str, Array], tolerance: float | None) -> dict[str, Difference]:
+    ours, theirs = model(feeds), reference.onnxruntime(source, model.threads, optimize=False)(feeds)
+    return {port.name: difference(ours[port.name], each, tolerance) for port, each in zip(model.outputs, theirs)}
+
+
+def first_node_that_differs(options: argparse.Namespace, feeds: Mapping[str, Array]) -> str | None:
+    """Bisect over the model's first so many nodes. Each such part is compiled as usual, so its nodes still fuse."""
+    nodes = list(load.load(options.model).graph)
+
+    def differs(last: int) -> bool:
+        with tempfile.TemporaryDirectory() as folder:
+            _save_part(options.model, last + 1, part := Path(folder, "part.onnx"))
+            found = compare(shared.compile_and_load(part, options), part, feeds, options.tolerance)
+        return not all(each.is_allowed for each in found.values())
+
+    first = bisect.bisect_left(range(len(nodes)), True, key=differs)
+    return values.label(nodes[first]) if first < len(nodes) else None
+
+
+def _save_part(source: Path, count: int, path: Path) -> None:
+    """The first nodes, with each value that they hand on as an output."""
+    model = load.load(source)
+    graph = model.graph
+    kept, dropped = list(graph)[:count], set(list(graph)[count:])
+
+    def is_handed_on(value: ir.Value) -> bool:
+        return value.is_graph_output() or any(user in dropped or user.graph is not graph for user in value.consumers())
+
+    outputs = [value for node in kept for value in node.outputs if value.name and is_handed_on(value)]
+    graph.outputs[:] = outputs or graph.inputs[:1]
+    graph.remove(dropped)
+    ir.save(model, path, external_data="part.data", size_threshold_bytes=1 << 16)
