@@ -19,6 +19,14 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--dim", type=_dim, action="append", default=[], metavar="NAME=SIZE", help="fix an open dimension"
     )
+    add_plugin_option(parser)
+
+
+def add_plugin_option(parser: argparse.ArgumentParser) -> None:
+    """`main` loads the files before the command runs."""
+    parser.add_argument(
+        "--plugin", type=Path, action="append", default=[], metavar="FILE.py", help="register this file's operators"
+    )
 
 
 def add_compile_options(parser: argparse.ArgumentParser) -> None:
