@@ -5,13 +5,13 @@ minimax fits on the stated intervals.
 """
 
 from collections.abc import Callable, Sequence
-from math import log
+from math import factorial, inf, log, nan, tau
 
 from tvm import tirx
 
 from tvm_ops.expr.intrinsics import let
 from tvm_ops.expr.walk import Expr, dtype_of
-from tvm_ops.ops.build import select
+from tvm_ops.ops.build import like, select
 
 # exp of a number that is at most 0, and 0 where that is denormal. Denormals are many times slower on some CPUs.
 FLUSHED_EXP = "flushed_exp"
@@ -52,6 +52,14 @@ _ERF_NEAR = (0.12837917, -0.37612626, 0.112835854, -0.026853813, 0.0051883287, -
 # log2(erfc(x)) in x - 1, for 1 <= x <= 4
 _ERF_FAR = (-2.6684167, -3.8072124, -1.2165194, -0.059187885, 0.013021778, -0.001659707)
 _EXP2 = (0.693147, 0.24022242, 0.055507336, 0.009671513, 0.0013264727)  # (2^r - 1) / r, for |r| <= 1 / 2
+_LOG = (2 / 3, 2 / 5, 2 / 7, 2 / 9)  # (2 atanh(s) - 2s) / s³ in s², by Taylor
+_ROOT_OF_HALF = 0x3F3504F3  # Its bits.
+_SINE = tuple((-1) ** n * tau ** (2 * n + 1) / factorial(2 * n + 1) for n in range(7))  # sin(2πt) / t in t², by Taylor
+# 1 / 2π, in pieces of 29 bits but for the last, so that their products with a float32 are exact in float64.
+_TURNS = (
+    *(0.15915494272485375, 3.6704158115630214e-10, 5.690025167992954e-19),
+    *(1.4703036846932608e-27, 2.5867171752090537e-36, 9.458140970740169e-46),
+)
 
 
 def expand(function: str, *args: Expr) -> Expr:
@@ -68,9 +76,9 @@ def expand(function: str, *args: Expr) -> Expr:
 
 def _horner(coefficients: Sequence[float], x: Expr) -> Expr:
     def evaluate(value: Expr) -> Expr:
-        total = tirx.const(coefficients[-1], "float32")
+        total = like(coefficients[-1], value)
         for coefficient in reversed(coefficients[:-1]):
-            total = total * value + coefficient
+            total = total * value + like(coefficient, value)
         return total
 
     return let(x, evaluate)
@@ -154,10 +162,65 @@ def _erf(x: Expr) -> Expr:
     return expand("copysign", let(expand("fabs", x), from_magnitude), x)
 
 
+def _log(x: Expr, addend: Expr | float = 0.0) -> Expr:
+    """From x = 2^n (1 + f), with 1 + f between √½ and √2. `addend` is a small correction."""
+
+    def from_fraction(f: Expr) -> Expr:
+        return let(f / (f + 2.0), lambda s: f - (s * (f - s * s * _horner(_LOG, s * s)) - addend))
+
+    def from_bits(bits: Expr) -> Expr:
+        power = ((bits >> 23) - select(is_denormal, like(24, bits), 0)).astype("float32")
+        near_one = let(tirx.reinterpret("float32", (bits & 0x7FFFFF) + _ROOT_OF_HALF) - 1.0, from_fraction)
+        return let(power, lambda n: n * _LN2_HIGH + (n * _LN2_LOW + near_one))
+
+    is_denormal = x < 2.0**-126
+    finite = let((_bits(select(is_denormal, x * 2.0**24, x)) & 0x7FFFFFFF) - _ROOT_OF_HALF, from_bits)
+    return select(x > 0, select(x < like(inf, x), finite, x), select(x == 0, like(-inf, x), nan))
+
+
+def _log1p(x: Expr) -> Expr:
+    def corrected(total: Expr) -> Expr:
+        """What rounding took from the sum, times the logarithm's slope."""
+        return _log(total, (x - (total - 1.0)) / total)
+
+    return select(x == 0, x, let(x + 1.0, corrected))
+
+
+def _periodic(x: Expr, fold: Callable[[Expr], Expr]) -> Expr:
+    """sin(2π fold(t)), where `t` is the angle in turns, from -½ to ½. Whole turns drop out exactly at any size."""
+
+    def fraction(turns: Expr) -> Expr:
+        return let(turns, lambda t: t - expand("nearbyint", t))
+
+    def reduced(wide: Expr) -> Expr:
+        total = fraction(wide * like(_TURNS[0], wide))
+        for piece in _TURNS[1:]:
+            total += fraction(wide * like(piece, wide))
+        return fraction(total)
+
+    quarter = let(let(x.astype("float64"), reduced), fold)
+    return let(quarter, lambda t: t * _horner(_SINE, t * t)).astype("float32")
+
+
+def _sin(x: Expr) -> Expr:
+    def fold(t: Expr) -> Expr:
+        return select(expand("fabs", t) > 0.25, expand("copysign", like(0.5, t), t) - t, t)
+
+    return select(x == 0, x, _periodic(x, fold))
+
+
+def _cos(x: Expr) -> Expr:
+    return _periodic(x, lambda t: like(0.25, t) - expand("fabs", t))
+
+
 _POLYNOMIALS: dict[str, Callable[[Expr], Expr]] = {
     "exp": _exp,
     FLUSHED_EXP: _flushed_exp,
     "expm1": _expm1,
     "tanh": _tanh,
     "erf": _erf,
+    "log": _log,
+    "log1p": _log1p,
+    "sin": _sin,
+    "cos": _cos,
 }

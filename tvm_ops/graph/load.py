@@ -18,7 +18,7 @@ from tvm_ops.expr import dims, dtypes
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.tensor_info import TensorInfo
 from tvm_ops.files import StrPath
-from tvm_ops.graph import external_data, outline, values
+from tvm_ops.graph import external_data, outline, sparse, values
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def load(source: ModelSource) -> ir.Model:
     """A model whose functions are inlined, whose nodes are in order and know their opsets."""
     proto = read_proto(source, keep_weights=False)
     try:
-        model = ir.from_proto(proto)
+        model = ir.from_proto(sparse.densified(proto))
         InlinePass()(model)
         model.graph.sort()
     except (ir.serde.SerdeError, ir.passes.PassError, ir.passes.PreconditionError, ValueError) as error:

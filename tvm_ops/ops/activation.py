@@ -3,8 +3,9 @@
 from math import pi, sqrt
 
 from tvm_ops.errors import Error
-from tvm_ops.expr.intrinsics import let, math
-from tvm_ops.expr.walk import Expr, Tensor
+from tvm_ops.expr import dtypes
+from tvm_ops.expr.intrinsics import cast, let, math
+from tvm_ops.expr.walk import Expr, Tensor, dtype_of
 from tvm_ops.ops.arithmetic import unary
 from tvm_ops.ops.broadcast import broadcast_reader, elementwise
 from tvm_ops.ops.build import compute, like, one_of, scalar, select, shape_of
@@ -58,6 +59,16 @@ def prelu(x: Tensor, slope: Tensor) -> Tensor:
 @operator("ThresholdedRelu", Pattern.ELEMENTWISE)
 def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return elementwise(lambda v: select(v > like(alpha, v), v, 0), x)
+
+
+@operator("Shrink", Pattern.ELEMENTWISE)
+def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
+    def shrunk(v: Expr) -> Expr:
+        real = v if dtypes.is_float(dtype_of(v)) else cast(v, "float64")
+        above = select(real > like(lambd, real), real - like(bias, real), 0)
+        return cast(select(real < like(-lambd, real), real + like(bias, real), above), dtype_of(v))
+
+    return elementwise(shrunk, x)
 
 
 @operator("Elu", Pattern.ELEMENTWISE)

@@ -2,14 +2,30 @@
 
 from collections.abc import Callable, Sequence
 
-from tvm_ops.errors import Error
-from tvm_ops.expr.intrinsics import cast, math
+from tvm import tirx
+
+from tvm_ops.expr import dims
+from tvm_ops.expr.intrinsics import cast, is_nan, math
 from tvm_ops.expr.walk import Expr, Tensor, dtype_of
 from tvm_ops.ops.broadcast import broadcast_reader, elementwise
-from tvm_ops.ops.build import axis_index, compute, kept, like, require_rank, require_shape, shape_of
+from tvm_ops.ops.build import (
+    axis_index,
+    axis_indices,
+    compute,
+    element_type,
+    kept,
+    like,
+    one_of,
+    require_rank,
+    require_shape,
+    select,
+    shape_of,
+    typed,
+)
 from tvm_ops.ops.cast import convert, dtype_named
-from tvm_ops.ops.reducers import MAX_OF_NUMBERS, SUM, mean, reduce
+from tvm_ops.ops.reducers import MAX, MAX_OF_NUMBERS, MIN, SUM, mean, reduce
 from tvm_ops.ops.registry import DIALECT, operator
+from tvm_ops.ops.shape import reshaped
 
 
 def softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -19,8 +35,23 @@ def softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 def log_softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
     shifted = elementwise(lambda v, peak: v - peak, x, reduce(MAX_OF_NUMBERS, x, axes))
-    total = reduce(SUM, shifted, axes, term=lambda v, *_: math("exp", v))
-    return elementwise(lambda v, t: v - math("log", t), shifted, total)
+    # A peak's own 1 is kept out of the sum, where it would swallow the small terms that are the peak's whole result.
+    peaks = reduce(SUM, shifted, axes, term=lambda v, *_: select(v == 0, like(1, v), 0))
+    rest = reduce(SUM, shifted, axes, term=lambda v, *_: select(v == 0, 0, math("exp", v)))
+    logarithm = elementwise(lambda count, total: math("log1p", count - like(1, count) + total), peaks, rest)
+    return elementwise(lambda v, offset: v - offset, shifted, logarithm)
+
+
+def hardmax(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """1 at the first maximum. A NaN counts as one."""
+    extents = [shape_of(x)[axis] for axis in axes]
+    places = compute(shape_of(x), lambda *i: dims.as_expr(dims.ravel([i[axis] for axis in axes], extents)))
+
+    def if_peak(v: Expr, peak: Expr, place: Expr) -> Expr:
+        return select(tirx.any(v == peak, is_nan(v)), place, dims.product(extents))
+
+    first = reduce(MIN, elementwise(if_peak, x, reduce(MAX, x, axes), places), axes)
+    return elementwise(lambda place, chosen: cast(tirx.EQ(place, chosen), dtype_of(x)), places, first)
 
 
 def along_axis(name: str, function: Callable[[Tensor, Sequence[int]], Tensor]) -> None:
@@ -35,10 +66,15 @@ def along_axis(name: str, function: Callable[[Tensor, Sequence[int]], Tensor]) -
 
 along_axis("Softmax", softmax)
 along_axis("LogSoftmax", log_softmax)
+along_axis("Hardmax", hardmax)
 
 
 def _inverse_root(variance: Expr, epsilon: float) -> Expr:
     return like(1, variance) / math("sqrt", variance + like(epsilon, variance))
+
+
+def _mean_square(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return mean(elementwise(lambda v: v * v, x), axes)
 
 
 def standardized(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -48,7 +84,7 @@ def standardized(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor
     """
     center = mean(x, axes)
     centered = elementwise(lambda v, m: v - m, x, center)
-    inverse = elementwise(lambda v: _inverse_root(v, epsilon), mean(elementwise(lambda v: v * v, centered), axes))
+    inverse = elementwise(lambda v: _inverse_root(v, epsilon), _mean_square(centered, axes))
     return elementwise(lambda v, s: v * s, centered, inverse), center, inverse
 
 
@@ -102,12 +138,54 @@ def batch_normalization(
     momentum: float = 0.9,
     spatial: int = 1,
     training_mode: int = 0,
-) -> Tensor:
-    if training_mode or not spatial:
-        raise Error("only inference with statistics for each channel is supported; export the model in eval mode")
+) -> list[Tensor]:
     require_rank(x, "X", 1)
-    return elementwise(
-        lambda v, s, b, m, var: (v - m) * (s * _inverse_root(var, epsilon)) + b,
-        x,
-        *_per_channel(x, scale=scale, B=bias, mean=center, var=variance),
-    )
+    given = {"scale": scale, "B": bias, "mean": center, "var": variance}
+    for name, tensor in () if spatial else given.items():
+        require_shape(tensor, name, shape_of(x)[1:])
+    terms = _per_channel(x, **given) if spatial else list(given.values())
+    updated = []
+    if training_mode:
+        axes = [0, *range(2, x.ndim)]
+        current = mean(x, axes)
+        terms[2:] = current, _mean_square(elementwise(lambda v, m: v - m, x, current), axes)
+        updated = [_moving_average(old, new, momentum) for old, new in zip((center, variance), terms[2:])]
+    return [elementwise(lambda v, s, b, m, var: (v - m) * (s * _inverse_root(var, epsilon)) + b, x, *terms), *updated]
+
+
+def _moving_average(running: Tensor, current: Tensor, momentum: float) -> Tensor:
+    def blended(old: Expr, new: Expr) -> Expr:
+        return old * like(momentum, old) + cast(new, dtype_of(old)) * like(1 - momentum, old)
+
+    return typed(elementwise(blended, running, reshaped(current, shape_of(running))), element_type(running))
+
+
+@operator("DivideByRms", domain=DIALECT)
+def divide_by_rms(x: Tensor, *, axes: Sequence[int], epsilon: float) -> Tensor:
+    inverse = elementwise(lambda v: _inverse_root(v, epsilon), _mean_square(x, axes))
+    return elementwise(lambda v, s: v * s, x, inverse)
+
+
+@operator("RMSNormalization")
+def rms_normalization(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    wide = convert(x, "float64") if dtype_named(stash_type) == "float64" else x
+    normalized = divide_by_rms(wide, axes=range(axis_index(axis, x.ndim), x.ndim), epsilon=epsilon)
+    return typed(_affine(convert(normalized, dtype_of(scale)), scale, None), element_type(scale))
+
+
+@operator("LpNormalization")
+def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    one_of("p", p, (1, 2))
+    total = reduce(SUM, x, [axis_index(axis, x.ndim)], term=lambda v, *_: v * v if p == 2 else math("fabs", v))
+    norm = elementwise(lambda t: math("sqrt", t), total) if p == 2 else total
+    return elementwise(lambda v, n: select(n == 0, 0, v / n), x, norm)
+
+
+@operator("MeanVarianceNormalization")
+def mean_variance_normalization(x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
+    reduced = axis_indices(axes or range(x.ndim), x.ndim)
+    centered = elementwise(lambda v, m: v - m, x, mean(x, reduced))
+    deviation = elementwise(lambda v: math("sqrt", v) + like(epsilon, v), _mean_square(centered, reduced))
+    return elementwise(lambda v, d: v / d, centered, deviation)

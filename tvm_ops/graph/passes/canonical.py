@@ -25,6 +25,8 @@ def cast_like_to_cast(node: ir.Node, op: Builder) -> ir.Value | None:
     if name_of(node) != "CastLike":
         return None
     x, dtype = node.inputs[0], values.info(node.outputs[0]).dtype
+    if dtype.endswith("fnuz"):
+        return None  # What becomes of infinity there depends on the node's opset.
     return x if values.info(x).dtype == dtype else op("Cast", x, to=dtypes.onnx_code(dtype), **values.attributes(node))
 
 
@@ -58,9 +60,15 @@ def gemm_to_matmul(node: ir.Node, op: Builder) -> ir.Value | None:
     def scaled(value: ir.Value, factor: float) -> ir.Value:
         return value if factor == 1 else op("Mul", value, number_like(factor, value))
 
-    a, b = (op("Transpose", x) if argument(node, flag) else x for x, flag in zip(node.inputs, ("transA", "transB")))
+    def swapped(x: ir.Value | None) -> ir.Value:
+        axes = list(range(values.info(x).rank))
+        return op("Transpose", x, perm=axes[:-2] + axes[-2:][::-1])
+
+    a, b = (swapped(x) if argument(node, flag) else x for x, flag in zip(node.inputs, ("transA", "transB")))
     product, c = scaled(op("MatMul", a, b), argument(node, "alpha")), values.operand(node, 2)
-    return product if c is None else op("Add", product, scaled(c, argument(node, "beta")))
+    return (
+        product if c is None or argument(node, "beta") == 0 else op("Add", product, scaled(c, argument(node, "beta")))
+    )
 
 
 def global_pools_to_reductions(node: ir.Node, op: Builder) -> ir.Value | None:
@@ -77,6 +85,8 @@ def _per_channel(op: Builder, vector: ir.Value | None, x: ir.Value) -> ir.Value:
 def batch_norm_to_affine(node: ir.Node, op: Builder) -> ir.Value | None:
     """With constant statistics, all but one Mul and one Add folds away."""
     if name_of(node) != "BatchNormalization" or not _computes_in_its_own_type(node):
+        return None
+    if argument(node, "training_mode") or not argument(node, "spatial"):
         return None
     x, scale, bias, mean, variance = values.operands(node)
     if any(values.info(each).dtype != values.info(x).dtype for each in node.inputs):

@@ -1,4 +1,6 @@
-"""Recognising LayerNorm where it is spelled out. Its scale and bias are left to fusion."""
+"""Recognising LayerNorm and RMSNorm where they are spelled out. Their scale and bias are left to fusion."""
+
+from collections.abc import Iterator
 
 import onnx_ir as ir
 
@@ -19,18 +21,33 @@ from tvm_ops.ops.registry import DIALECT
 
 def layer_norm(node: ir.Node, op: Builder) -> ir.Value | None:
     """`(x - mean) / sqrt(mean((x - mean)²) + epsilon)`"""
-    for centered, deviation in _quotients(node):
+    for terms, axes, epsilon in _over_root_mean_square(node):
+        # Some exporters subtract the mean twice over.
+        sources = {_centered_source(each, axes) for each in terms}
+        if len(sources) == 1 and (x := sources.pop()) is not None:
+            return op(f"{DIALECT}.Standardize", x, axes=axes, epsilon=epsilon)
+    return None
+
+
+def rms_norm(node: ir.Node, op: Builder) -> ir.Value | None:
+    """`x / sqrt(mean(x²) + epsilon)`"""
+    for terms, axes, epsilon in _over_root_mean_square(node):
+        if len(terms) == 1:
+            return op(f"{DIALECT}.DivideByRms", *terms, axes=axes, epsilon=epsilon)
+    return None
+
+
+def _over_root_mean_square(node: ir.Node) -> Iterator[tuple[set[ir.Value | None], list[int], float]]:
+    """The ways to read a node as `a / sqrt(mean(b * c) + epsilon)`: the set of those three, the axes and epsilon."""
+    for dividend, deviation in _quotients(node):
         root = made_only_for_us(deviation, "Sqrt")
         for variance, epsilon in either_order(made_only_for_us(values.operand(root, 0), "Add")):
             spread, number = made_only_for_us(variance, "ReduceMean"), scalar_beside(variance, epsilon)
             square = made_only_for_us(values.operand(spread, 0), "Mul")
             if spread is None or number is None or square is None or (axes := _kept_axes(spread)) is None:
                 continue
-            # Some exporters subtract the mean twice over.
-            sources = {_centered_source(each, axes) for each in (centered, *square.inputs)}
-            if len(sources) == 1 and (x := sources.pop()) is not None and values.info(x).dtype == "float32":
-                return op(f"{DIALECT}.Standardize", x, axes=axes, epsilon=number)
-    return None
+            if values.info(dividend).dtype == "float32":
+                yield {dividend, *square.inputs}, axes, number
 
 
 def _quotients(node: ir.Node) -> list[tuple[ir.Value | None, ir.Value | None]]:
@@ -62,4 +79,4 @@ def _centered_source(value: ir.Value | None, axes: list[int]) -> ir.Value | None
     return mean.inputs[0]
 
 
-RULES: list[Rule] = [layer_norm]
+RULES: list[Rule] = [layer_norm, rms_norm]
