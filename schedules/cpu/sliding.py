@@ -9,9 +9,10 @@ from typing import Self
 from tvm import tirx
 
 from tvm_ops.expr import dims, dtypes
-from tvm_ops.expr.walk import Expr, Tensor
+from tvm_ops.expr.walk import Expr, Tensor, is_reduction
 from tvm_ops.ops import reducers
 from tvm_ops.ops.build import compute, guarded, literal
+from tvm_ops.ops.pooling import powered
 from tvm_ops.ops.reducers import Reducer, over
 from tvm_ops.schedules.cpu.convolution import window_of
 from tvm_ops.schedules.cpu.loops import (
@@ -73,6 +74,8 @@ class Sliding(TiledImplementation):
         batch, *_, channels = problem.result.destination.shape
         rank, finisher = len(window.output), problem.finisher()
         combine, fill, term = self.terms(problem)
+        # A channel with several filters is in the patch once for each.
+        copies = dims.simplify(channels // image.shape[-1])
 
         # Along the last axis, a patch is counted in strips.
         counts = [*window.output[:-1], dims.ceil_div(window.output[-1], self.strip)]
@@ -91,7 +94,7 @@ class Sliding(TiledImplementation):
             position = [start + step for start, step in zip(window.padded(corner, [0] * rank), offset)]
             channel = (first + vector) * lanes + lane
             exists = window.inside(position) + below(channel, channels, groups * vectors * lanes)
-            return guarded(exists, self.widen(image(n, *window.unpadded(position), channel)), fill)
+            return guarded(exists, self.widen(image(n, *window.unpadded(position), channel // copies)), fill)
 
         patch = compute([*tasks, *window.span(size), vectors, lanes], copy, "patch")
 
@@ -133,10 +136,9 @@ class DepthwiseConvolution(Sliding):
 
     @classmethod
     def validate(cls, problem: Problem) -> str | None:
-        filters, depth, *_ = problem.operands[1].shape
-        if not (dims.is_constant(depth, 1) and dims.same(filters, problem.attributes.get("group", 1))):
-            return "a filter reads several channels, or a channel has several filters"
-        return "it has one channel" if dims.is_constant(filters, 1) else cls.decline_types(problem)
+        if not dims.is_constant(problem.operands[1].shape[1], 1):
+            return "a filter reads several channels"
+        return "it has one channel" if problem.attributes.get("group", 1) == 1 else cls.decline_types(problem)
 
     def terms(self, problem: Problem) -> tuple[Reducer, Expr, Callable[..., Expr]]:
         weight = self.packed(problem, problem.operands[1])
@@ -156,10 +158,14 @@ class Pooling(Sliding):
 
     @classmethod
     def validate(cls, problem: Problem) -> str | None:
+        if sum(map(is_reduction, problem.result.stages)) > 1:
+            return "it finds maxima, and not where they are"
         return decline_unless_plain(problem)
 
     def terms(self, problem: Problem) -> tuple[Reducer, Expr, Callable[..., Expr]]:
         dtype = dtypes.arithmetic(problem.operands[0].info.dtype)
         if problem.operator.endswith("MaxPool"):
             return reducers.MAX, reducers.lowest(dtype), lambda pixel, *_: pixel
+        if problem.operator.endswith("LpPool"):
+            return reducers.SUM, literal(0, dtype), lambda pixel, *_: powered(pixel, problem.attributes.get("p", 2))
         return reducers.SUM, literal(0, dtype), lambda pixel, *_: pixel

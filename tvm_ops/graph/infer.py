@@ -92,10 +92,17 @@ class Inference:
         _supersede(node, [None if value is None else current(value) for value in results])
 
     def add(
-        self, before: ir.Node, op_type: str, inputs: Sequence[Any], outputs: int = 1, **attributes: Any
+        self,
+        before: ir.Node,
+        op_type: str,
+        inputs: Sequence[Any],
+        outputs: int = 1,
+        opset: int | None = None,
+        **attributes: Any,
     ) -> Sequence[ir.Value]:
-        """Insert a node of the newest opset, or of the dialect. An input may also be an array or a list of sizes."""
+        """Insert a node, of the newest opset unless told. An input may also be an array or a list of sizes."""
         node = _insert(before, op_type, [_as_value(before, each) for each in inputs], outputs, attributes)
+        node.version = opset or node.version
         results = list(node.outputs)
         self.node(node)
         return [current(value) for value in results]

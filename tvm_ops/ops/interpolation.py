@@ -1,7 +1,5 @@
 """The filters that read a tensor between its elements, shared by Resize and the sampling operators."""
 
-from typing import Any
-
 from tvm import tirx
 
 from tvm_ops.expr import dims
@@ -40,6 +38,6 @@ def within(index: Expr, size: Dim) -> Expr:
     return tirx.Max(tirx.Min(index, dims.as_expr(size - 1)), dims.as_expr(0))
 
 
-def weighted(weight: Expr, value: Any) -> Expr:
+def weighted(weight: Expr, value: Expr) -> Expr:
     """A term of an interpolation. An infinity or a NaN that has no weight stays out of it."""
-    return select(tirx.EQ(weight, literal(0, dtype_of(weight))), 0, weight * value)
+    return select(tirx.EQ(weight, literal(0, dtype_of(weight))), 0, cast(weight, dtype_of(value)) * value)

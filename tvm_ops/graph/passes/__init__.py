@@ -1,6 +1,6 @@
 """The rewrites, in the order in which they run. Each is a list of rules."""
 
-from tvm_ops.graph.passes import activations, attention, canonical, layout, normalization, quantized, scales
+from tvm_ops.graph.passes import activations, attention, borders, canonical, layout, normalization, quantized, scales
 from tvm_ops.graph.rewrite import Rule
 
 PASSES: dict[str, list[Rule]] = {
@@ -8,6 +8,7 @@ PASSES: dict[str, list[Rule]] = {
     "normalization": normalization.RULES,
     "activations": activations.RULES,
     "attention": attention.RULES,
+    "borders": borders.RULES,
     "scales": scales.RULES,
     "layout": layout.RULES,
     "signs": quantized.SIGN_RULES,

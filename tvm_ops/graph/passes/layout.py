@@ -4,130 +4,149 @@ Each image operator becomes its channels-last form between two transposes. The s
 that follow, until it cancels against the first one of the next image operator.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from tvm_ops.graph import calls, support, values
-from tvm_ops.graph.rewrite import Rule, argument, made_by, name_of
+from tvm_ops.graph.passes import regrouping
+from tvm_ops.graph.passes.transposes import first, is_sinking, last, moved, order_of, transposed
+from tvm_ops.graph.rewrite import Rule, argument, made_by, name_of, number_like
 from tvm_ops.graph.values import Builder
-from tvm_ops.ops import registry
 from tvm_ops.ops.reduction import REDUCTIONS, reduced_axes
 from tvm_ops.ops.registry import DIALECT, Kind, Pattern
-from tvm_ops.ops.window import IMAGE_OPERATORS, to_channels_first, to_channels_last
+from tvm_ops.ops.window import IMAGE_OPERATORS, to_channels_last
 
 
-def transposed(op: Builder, x: ir.Value, order: Sequence[int]) -> ir.Value:
-    """`Transpose`, composed with the one that makes `x`, and shared with any twin."""
-    if inner := made_by(x, "Transpose"):
-        x, order = values.operands(inner)[0], [_order(inner)[axis] for axis in order]
-    if list(order) == sorted(order):
-        return x
-    earlier: dict[tuple[int, ...], ir.Value] = x.meta.setdefault("transposes", {})
-    twin = earlier.get(tuple(order))
-    if twin is None or twin.graph is None or twin.graph is not x.graph:
-        twin = earlier[tuple(order)] = op("Transpose", x, perm=list(order))
-    return twin
+def _again(op: Builder, node: ir.Node, name: str, inputs: Sequence[ir.Value | None]) -> list[ir.Value]:
+    """The node on channels-last inputs, with its own attributes and its own opset's meaning."""
+    results = op(name, *inputs, outputs=len(node.outputs), opset=node.version, **values.attributes(node))
+    return [first(op, result) for result in results]
 
 
-def _order(transpose: ir.Node) -> list[int]:
-    return list(argument(transpose, "perm") or reversed(range(values.info(transpose.outputs[0]).rank)))
+def image_operators(node: ir.Node, op: Builder) -> list[ir.Value] | None:
+    if name_of(node) not in IMAGE_OPERATORS:
+        return None
+    return _again(op, node, f"{DIALECT}.{node.op_type}", [last(op, values.operands(node)[0]), *node.inputs[1:]])
 
 
-def _is_sinking(value: ir.Value | None, rank: int) -> bool:
-    transpose = made_by(value, "Transpose")
-    if transpose is None or rank < 3 or _order(transpose) != to_channels_first(rank):
-        return False
-    # A model's own swap of the last two of three axes is more likely a transformer's than an image's.
-    return rank > 3 or "is_layout" in transpose.outputs[0].meta
+def compose_transposes(node: ir.Node, op: Builder) -> ir.Value | None:
+    if name_of(node) != "Transpose":
+        return None
+    x, order = values.operands(node)[0], order_of(node)
+    return transposed(op, x, order) if made_by(x, "Transpose") or order == sorted(order) else None
 
 
-def _last(op: Builder, x: ir.Value, rank: int) -> ir.Value:
-    """`x`, as it broadcasts against an image of that rank, with channels last."""
-    own = values.info(x).rank
-    if own and own < rank:
-        x = op("Unsqueeze", x, [*range(rank - own)])
-    return transposed(op, x, to_channels_last(rank)) if own else x
+def sink_through_elementwise(node: ir.Node, op: Builder) -> list[ir.Value] | None:
+    operator = support.operator_of(node)
+    if operator is None or operator.pattern != Pattern.ELEMENTWISE:
+        return None
+    rank = values.info(node.outputs[0]).rank
+    if not any(is_sinking(value) and values.info(value).rank == rank for value in node.inputs):
+        return None
+    return _again(op, node, name_of(node), [value and last(op, value, rank) for value in node.inputs])
 
 
-def _first(op: Builder, results: Sequence[ir.Value]) -> list[ir.Value]:
-    restored = [transposed(op, result, to_channels_first(values.info(result).rank)) for result in results]
-    for value in restored:
-        value.meta["is_layout"] = True
-    return restored
+def sink_through_axes(node: ir.Node, op: Builder) -> list[ir.Value] | None:
+    """Operators that are told which axes to work on do the same on other ones."""
+    sink = _SINKS.get(name_of(node))
+    if sink is None or not any(map(is_sinking, node.inputs if name_of(node) == "Concat" else node.inputs[:1])):
+        return None
+    return sink(node, op, values.info(node.inputs[0]).rank)
 
 
-def _moved(axis: int, rank: int) -> int:
-    return to_channels_first(rank)[axis]
-
-
-def _rebuilt(node: ir.Node, op: Builder, last: bool = True, **changes: object) -> list[ir.Value]:
+def _rebuilt(node: ir.Node, op: Builder, name: str | None = None, **changes: Any) -> Sequence[ir.Value]:
     """The node on channels-last tensors, in the newest opset's spelling, with some arguments changed."""
-    call, rank = calls.bind(node), values.info(values.operands(node)[0]).rank
-    rank = max(rank, values.info(node.outputs[0]).rank)
-    inputs = []
+    call, inputs = calls.bind(node), []
     for position, bound in enumerate(call.arguments):
         formal = call.operator.input_at(position)
         assert formal is not None
         if formal.name in changes:
             inputs.append(changes.pop(formal.name))
         elif formal.kind == Kind.TENSOR:
-            inputs.append(None if bound is None else _last(op, bound, rank))
+            inputs.append(bound and last(op, bound, values.info(node.inputs[0]).rank))
         else:
-            inputs.append(values.operand(node, position) or (None if bound is None else [int(each) for each in bound]))
-    attributes = {name: value for name, value in call.attributes.items() if name != "outputs"} | changes
-    results = op(name_of(node), *inputs, outputs=len(node.outputs), **attributes)
-    return _first(op, results) if last else list(results)
+            inputs.append(values.operand(node, position) or _array_attribute(node, formal.name))
+    attributes = {key: value for key, value in call.attributes.items() if key != "outputs"} | changes
+    return op(name or name_of(node), *inputs, outputs=len(node.outputs), **attributes)
 
 
-def image_operators(node: ir.Node, op: Builder) -> list[ir.Value] | None:
-    if name_of(node) not in IMAGE_OPERATORS:
+def _array_attribute(node: ir.Node, name: str) -> values.Array | None:
+    """An input that the node's opset has as an attribute."""
+    if (attribute := node.attributes.get(name)) is None:
         return None
-    x, *others = node.inputs
-    assert x is not None
-    inputs = [_last(op, x, values.info(x).rank), *others]
-    return _first(op, op(f"{DIALECT}.{node.op_type}", *inputs, outputs=len(node.outputs), **values.attributes(node)))
+    return np.array(attribute.value, np.float32 if attribute.type == ir.AttributeType.FLOATS else np.int64)
 
 
-def compose_transposes(node: ir.Node, op: Builder) -> ir.Value | None:
-    if name_of(node) != "Transpose" or not (
-        made_by(node.inputs[0], "Transpose") or _order(node) == sorted(_order(node))
-    ):
-        return None
-    return transposed(op, values.operands(node)[0], _order(node))
+def _sunk(node: ir.Node, op: Builder, name: str | None = None, **changes: Any) -> list[ir.Value]:
+    return [first(op, result) for result in _rebuilt(node, op, name, **changes)]
 
 
-def sink(node: ir.Node, op: Builder) -> list[ir.Value] | None:
-    name, operator = name_of(node), support.operator_of(node)
-    if operator is None or operator is not registry.find(node.domain, node.op_type, support.NEWEST_OPSET):
-        return None
-    if operator.pattern == Pattern.ELEMENTWISE or name == "Concat":
-        rank = values.info(node.outputs[0]).rank
-        if not any(_is_sinking(value, rank) for value in node.inputs):
-            return None
-    elif not node.inputs or not _is_sinking(node.inputs[0], rank := values.info(node.inputs[0]).rank):
-        return None
-    if operator.pattern == Pattern.ELEMENTWISE:
-        return _rebuilt(node, op)
-    if name in ("Concat", "Split", "Softmax", "LogSoftmax"):
-        return _rebuilt(node, op, axis=_moved(argument(node, "axis"), rank))
-    if name == f"{DIALECT}.Standardize":
-        return _rebuilt(node, op, axes=sorted(_moved(axis, rank) for axis in argument(node, "axes")))
-    if name == "Slice":
-        axes = argument(node, "axes")
-        sliced = range(len(argument(node, "starts"))) if axes is None else axes.ravel()
-        return _rebuilt(node, op, axes=[_moved(axis, rank) for axis in sliced])
-    return _sink_through_reduction(node, op, rank) if name in REDUCTIONS else None
+def _one_axis(node: ir.Node, op: Builder, rank: int) -> list[ir.Value]:
+    return _sunk(node, op, axis=moved([argument(node, "axis")], rank)[0])
 
 
-def _sink_through_reduction(node: ir.Node, op: Builder, rank: int) -> list[ir.Value]:
+def _softmax(node: ir.Node, op: Builder, rank: int) -> list[ir.Value] | None:
+    """Before opset 13 it spans all axes from `axis` on."""
+    is_one_axis = (node.version or support.NEWEST_OPSET) >= 13 or argument(node, "axis") in (-1, rank - 1)
+    return _one_axis(node, op, rank) if is_one_axis else None
+
+
+def _standardize(node: ir.Node, op: Builder, rank: int) -> list[ir.Value]:
+    return _sunk(node, op, axes=sorted(moved(argument(node, "axes"), rank)))
+
+
+def _slice(node: ir.Node, op: Builder, rank: int) -> list[ir.Value]:
+    axes = argument(node, "axes")
+    return _sunk(node, op, axes=moved(range(len(argument(node, "starts"))) if axes is None else axes.ravel(), rank))
+
+
+def _resize(node: ir.Node, op: Builder, rank: int) -> list[ir.Value]:
+    is_old = "sizes" not in (formal.name for formal in calls.bind(node).operator.inputs)
+    axes = moved(argument(node, "axes") or range(rank), rank)
+    return _sunk(node, op, f"{DIALECT}.Upsample" if is_old else None, axes=axes)
+
+
+def _pad(node: ir.Node, op: Builder, rank: int) -> list[ir.Value]:
+    x, axes = values.operands(node)[0], values.operand(node, 3)
+    fill = number_like(argument(node, "value"), x) if "value" in node.attributes else values.operand(node, 2)
+    padded = moved(range(rank) if axes is None else values.constant(axes).ravel().tolist(), rank)
+    return [first(op, op("Pad", last(op, x), argument(node, "pads"), fill, padded, mode=argument(node, "mode")))]
+
+
+def _tile(node: ir.Node, op: Builder, rank: int) -> list[ir.Value]:
+    return _sunk(node, op, repeats=[argument(node, "repeats")[axis] for axis in to_channels_last(rank)])
+
+
+def _reduction(node: ir.Node, op: Builder, rank: int) -> list[ir.Value]:
     axes = reduced_axes(rank, argument(node, "axes"), argument(node, "noop_with_empty_axes"))
-    keeps_rank = bool(argument(node, "keepdims"))
-    results = _rebuilt(node, op, keeps_rank, axes=[_moved(axis, rank) for axis in axes])
-    if keeps_rank:
-        return results
-    remaining = [axis for axis in to_channels_last(rank) if axis not in axes]
-    return [transposed(op, results[0], [remaining.index(axis) for axis in sorted(remaining)])]
+    return _restored(node, op, _rebuilt(node, op, axes=moved(axes, rank))[0], axes)
 
 
-RULES: list[Rule] = [image_operators, compose_transposes, sink]
+def _arg_reduction(node: ir.Node, op: Builder, rank: int) -> list[ir.Value]:
+    axes = [argument(node, "axis") % rank]
+    return _restored(node, op, _rebuilt(node, op, axis=moved(axes, rank)[0])[0], axes)
+
+
+def _restored(node: ir.Node, op: Builder, result: ir.Value, reduced: list[int]) -> list[ir.Value]:
+    if argument(node, "keepdims"):
+        return [first(op, result)]
+    remaining = [axis for axis in to_channels_last(values.info(node.inputs[0]).rank) if axis not in reduced]
+    return [transposed(op, result, [remaining.index(axis) for axis in sorted(remaining)])]
+
+
+_SINKS: dict[str, Callable[[ir.Node, Builder, int], list[ir.Value] | None]] = {
+    **dict.fromkeys(("ArgMax", "ArgMin"), _arg_reduction),
+    **dict.fromkeys(("Concat", "Split", "LpNormalization"), _one_axis),
+    **dict.fromkeys(("LogSoftmax", "Softmax"), _softmax),
+    **dict.fromkeys(("Resize", "Upsample"), _resize),
+    **dict.fromkeys(REDUCTIONS, _reduction),
+    "Pad": _pad,
+    "Slice": _slice,
+    "Tile": _tile,
+    f"{DIALECT}.Standardize": _standardize,
+}
+
+RULES: list[Rule] = [image_operators, compose_transposes, sink_through_elementwise, sink_through_axes, *regrouping.RULES]
