@@ -1,26 +1,23 @@
 """Shapes, types and constants, found node by node in one pass."""
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
-from tvm import ir as tvm_ir
-from tvm import tirx
 
 from tvm_ops.errors import Error
 from tvm_ops.expr import dims, dtypes, requirements
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.requirements import Requirement
 from tvm_ops.expr.tensor_info import TensorInfo
-from tvm_ops.expr.walk import Expr
-from tvm_ops.graph import calls, functions, load, support, symbolic, values
+from tvm_ops.graph import calls, edit, functions, load, support, symbolic, values
 from tvm_ops.graph.calls import Call
+from tvm_ops.graph.control.scope import STRUCTURAL, Scope
 from tvm_ops.graph.symbols import Symbols
 from tvm_ops.graph.values import Array, Builder
-from tvm_ops.ops.registry import DIALECT, Kind, Pattern
+from tvm_ops.ops.registry import Kind, Pattern
 
 # Computes one output of a call whose tensors are all constant.
 Evaluator: TypeAlias = Callable[[Call, ir.Value], Array]
@@ -37,38 +34,51 @@ class Inference:
     def __init__(self, evaluate: Evaluator) -> None:
         self._evaluate = evaluate
         self.symbols = Symbols()
+        self.continuations = 0  # How often an If has taken in the nodes after it.
 
     def graph(self, graph: ir.Graph) -> None:
         for value in graph.initializers.values():
             assert value.const_value is not None
             load.bind_tensor(value, value.const_value)
+        names = [value.name for value in graph.outputs]
         for node in list(graph):
             self.node(node)
-        for value in graph.outputs:
+        for name, value in zip(names, graph.outputs):
+            if "aggregate" in value.meta:
+                raise Error(f"the output {name!r} is not a tensor; sequences and optionals are not supported there")
             if "info" not in value.meta:
-                raise Error(f"nothing computes the output {value.name!r}")
+                raise Error(f"nothing computes the output {name!r}")
 
     def node(self, node: ir.Node) -> None:
+        if node.graph is None:  # An If before it has taken it in.
+            return
         with calls.blaming(values.label(node)):
             for value in values.operands(node):
-                if "info" not in value.meta:
+                if "info" not in value.meta and "aggregate" not in value.meta:
                     raise Error(f"nothing computes its input {value.name!r}")
                 self.symbols.resolve_value(value)
             if (node.domain, node.op_type) == ("", "Constant"):
                 _bind_constant_node(node)
                 return
             if reasons := support.refusals(node):
-                raise Error(f"its definition needs {reasons[0]}, which is not supported")
+                raise support.Unsupported(f"it needs {reasons[0]}, which is not supported")
             support.require_valid_types(node)
             graph, operator = node.graph, support.operator_of(node)
-            assert graph is not None
+            if operator is not None and operator.function in STRUCTURAL:
+                self._expand(node, calls.bind(node), Scope(self, node))
+                return
+            if any("aggregate" in value.meta for value in values.operands(node)):
+                if node.op_type != "Identity":
+                    raise Error("it has a sequence or an optional where it needs a tensor")
+                edit.supersede(node, node.inputs)
+                return
             if operator is None:
                 self._inline_body(node)
                 return
             self._read_sizes(node)
             with requirements.collecting() as collected:
                 if operator.pattern == Pattern.COMPOSITE:
-                    self._expand(node, calls.bind(node))
+                    self._expand(node, calls.bind(node), self.builder(node))
                 else:
                     self._apply(node, calls.bind(node), collected)
         self.symbols.assume(graph, values.label(node), collected)
@@ -80,16 +90,17 @@ class Inference:
 
         return build
 
-    def _expand(self, node: ir.Node, call: Call) -> None:
-        results = call.operator.function(self.builder(node), *call.arguments, **call.attributes)
-        _supersede(node, [results] if isinstance(results, ir.Value) else results)
+    def _expand(self, node: ir.Node, call: Call, op: Builder | Scope) -> None:
+        results = call.operator.function(op, *call.arguments, **call.attributes)
+        if node.graph is not None:  # An If replaces itself.
+            edit.supersede(node, [results] if isinstance(results, ir.Value) else results)
 
     def _inline_body(self, node: ir.Node) -> None:
         inner, results = functions.instantiate(node)
         node.prepend(inner)
         for each in inner:
             self.node(each)
-        _supersede(node, [None if value is None else current(value) for value in results])
+        edit.supersede(node, [None if value is None else edit.current(value) for value in results])
 
     def add(
         self,
@@ -101,11 +112,11 @@ class Inference:
         **attributes: Any,
     ) -> Sequence[ir.Value]:
         """Insert a node, of the newest opset unless told. An input may also be an array or a list of sizes."""
-        node = _insert(before, op_type, [_as_value(before, each) for each in inputs], outputs, attributes)
+        node = edit.insert(before, op_type, [_as_value(before, each) for each in inputs], outputs, attributes)
         node.version = opset or node.version
         results = list(node.outputs)
         self.node(node)
-        return [current(value) for value in results]
+        return [edit.current(value) for value in results]
 
     def _apply(self, node: ir.Node, call: Call, collected: list[Requirement]) -> None:
         traced = call.trace()
@@ -122,7 +133,7 @@ class Inference:
         is_fixed = all(map(values.is_constant, values.operands(node)))
         if (elements := symbolic.follow(call, is_fixed)) is not None:
             for value, known in zip(node.outputs, elements):
-                _bind_numbers(node, value, known)
+                edit.bind_numbers(node, value, known)
         elif is_fixed:
             self._fold(call)
 
@@ -153,42 +164,7 @@ class Inference:
                 dtype = values.info(value).dtype
                 if dtypes.is_float(dtype) and dtypes.arithmetic(dtype) != dtype:  # C has no such type.
                     (value,) = self.add(node, "Cast", [value], to=dtypes.onnx_code(dtypes.arithmetic(dtype)))
-                node.replace_input_with(position, read(node, value))
-
-
-def read(before: ir.Node, value: ir.Value) -> ir.Value:
-    """A small tensor's elements as symbols, which get their values when the model runs."""
-    earlier: ir.Value | None = value.meta.get("read")
-    if earlier is not None and earlier.graph is before.graph:
-        return earlier
-    info = values.info(value)
-    if not dims.is_static(*info.shape):
-        raise Error(f"the length of {value.name!r} decides a rank, and is known only at run time")
-    (result,) = _insert(before, f"{DIALECT}.Read", [value], 1, {}).outputs
-    symbols = [dims.value_symbol(f"{value.name}[{position}]") for position in range(info.size)]
-    result.meta["symbols"] = symbols
-    # A symbol is an int64, so a float's holds the bits of its float64.
-    numbers = [tirx.reinterpret("float64", each) if dtypes.is_float(info.dtype) else each for each in symbols]
-    values.set_info(result, info)
-    _bind_numbers(before, result, [number.astype(dtypes.arithmetic(info.dtype)) for number in numbers])
-    value.meta["read"] = current(result)
-    return current(result)
-
-
-def current(value: ir.Value) -> ir.Value:
-    """The value that inference has put in another's place, or that value itself."""
-    return current(value.meta["replacement"]) if "replacement" in value.meta else value
-
-
-def _supersede(node: ir.Node, results: Sequence[ir.Value | None]) -> None:
-    for position, (old, new) in enumerate(itertools.zip_longest(node.outputs, results[: len(node.outputs)])):
-        if new is not None:
-            old.replace_all_uses_with(new, replace_graph_outputs=True)
-            old.meta["replacement"] = new
-        elif values.is_used(old):
-            raise Error(f"its output {position + 1} is not supported")
-    assert node.graph is not None
-    node.graph.remove(node, safe=True)
+                node.replace_input_with(position, edit.read(node, value))
 
 
 def _as_value(before: ir.Node, source: ir.Value | Array | Sequence[Dim] | None) -> ir.Value | None:
@@ -197,27 +173,10 @@ def _as_value(before: ir.Node, source: ir.Value | Array | Sequence[Dim] | None) 
     value = ir.Value(name="constant")
     if isinstance(source, list | tuple):
         values.set_info(value, TensorInfo((len(source),), "int64"))
-        _bind_numbers(before, value, [dims.as_expr(dims.simplify(size)) for size in source])
+        edit.bind_numbers(before, value, [dims.as_expr(dims.simplify(size)) for size in source])
     else:
         values.set_array(value, np.asarray(source))
-    return current(value)
-
-
-def _insert(
-    before: ir.Node, op_type: str, inputs: Sequence[ir.Value | None], outputs: int, attributes: dict[str, Any]
-) -> ir.Node:
-    domain, _, name = op_type.rpartition(".")
-    typed = {key: _attribute(key, value) for key, value in attributes.items() if value is not None}
-    node = ir.node(name, inputs, typed, domain=domain, num_outputs=outputs, version=support.NEWEST_OPSET)
-    node.meta["label"] = values.label(before)
-    before.prepend(node)
-    return node
-
-
-def _attribute(name: str, value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return ir.tensor(value)
-    return ir.AttrInt64s(name, []) if isinstance(value, list | tuple) and not value else value
+    return edit.current(value)
 
 
 def _bind_constant_node(node: ir.Node) -> None:
@@ -229,17 +188,3 @@ def _bind_constant_node(node: ir.Node) -> None:
         raise Error(f"a constant given as {', '.join(node.attributes) or 'nothing'} is not supported")
     ((name, attribute),) = node.attributes.items()
     values.set_array(node.outputs[0], np.array(attribute.value, dtype[name]))
-
-
-def _bind_numbers(node: ir.Node, value: ir.Value, elements: list[Expr]) -> None:
-    """Cut a value loose from its node, whose inputs may then be dead."""
-    info: TensorInfo = values.info(value)
-    if all(isinstance(element, tvm_ir.Constant) for element in elements):
-        values.set_array(value, np.array([element.value for element in elements], info.dtype).reshape(info.shape))
-        return
-    attributes = {"shape": list(info.shape), "dtype": info.dtype}
-    (replacement,) = _insert(node, f"{DIALECT}.Numbers", [], 1, attributes).outputs
-    values.set_info(replacement, info)
-    values.set_numbers(replacement, elements)
-    value.replace_all_uses_with(replacement, replace_graph_outputs=True)
-    value.meta["replacement"] = replacement

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from tvm_ops.expr import dims
-from tvm_ops.graph import calls, values
+from tvm_ops.graph import calls, edit, values
 from tvm_ops.graph.infer import Inference
 from tvm_ops.graph.values import Builder
 from tvm_ops.ops.registry import DIALECT
@@ -51,20 +51,17 @@ def _replace(node: ir.Node, results: Sequence[ir.Value]) -> None:
 def remove_dead_code(graph: ir.Graph) -> None:
     """Remove the nodes whose outputs are unused or constant."""
     for node in reversed(list(graph)):
-        bodies = values.bodies(node)
         if _is_dead(node):
-            for inner in (inner for body in bodies for inner in body.all_nodes()):
-                inner.resize_inputs(0)
-            node.resize_inputs(0)
-            graph.remove(node)
+            edit.discard([node])
         else:
-            for body in bodies:
+            for body in values.bodies(node):
                 remove_dead_code(body)
 
 
 def _is_dead(node: ir.Node) -> bool:
-    # A Read binds symbols, whose uses the graph's edges don't show.
-    return name_of(node) != f"{DIALECT}.Read" and not any(map(values.is_used, node.outputs))
+    # These bind symbols, whose uses the graph's edges don't show.
+    binds = node.domain == DIALECT and node.op_type in ("Read", "If", "Loop")
+    return not binds and not any(map(values.is_used, node.outputs))
 
 
 def name_of(node: ir.Node) -> str:

@@ -1,6 +1,7 @@
 """Which nodes have an operator that takes their inputs and attributes."""
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import onnx
@@ -9,15 +10,20 @@ import onnx_ir as ir
 from tvm_ops import ops
 from tvm_ops.errors import Error
 from tvm_ops.expr import dtypes
-from tvm_ops.graph import composites, exclusions, values
+from tvm_ops.graph import composites, control, exclusions, values
 from tvm_ops.ops import registry
 from tvm_ops.ops.registry import Operator, import_families
 
 import_families(ops)
 import_families(composites)
+import_families(control)
 
 OLDEST_OPSET = 7
 NEWEST_OPSET: int = onnx.defs.onnx_opset_version()
+
+
+class Unsupported(Error):
+    """A node that no shapes would make acceptable."""
 
 
 def operator_of(node: ir.Node) -> Operator | None:
@@ -75,9 +81,17 @@ def require_supported(model: ir.Model) -> None:
 def all_refusals(model: ir.Model) -> list[Refusal]:
     """Those that the nodes show by themselves, before any shape is known. An opset that no node uses is harmless."""
     graph = model.graph
-    found = [Refusal.of(node, reason) for node in graph.all_nodes() for reason in refusals_in_model(node)]
+    found = [Refusal.of(node, reason) for node in certain_nodes(graph) for reason in refusals_in_model(node)]
     loose = [value for value in graph.inputs if not value.uses()] + [v for v in graph.outputs if not v.producer()]
     return found + [Refusal(None, None, reason) for reason in dict.fromkeys(map(port_refusal, loose)) if reason]
+
+
+def certain_nodes(graph: ir.Graph) -> Iterator[ir.Node]:
+    """The nodes outside the branches of Ifs. Only inference can tell whether a branch is ever taken."""
+    for node in graph:
+        yield node
+        for body in values.bodies(node) if node.op_type != "If" else ():
+            yield from certain_nodes(body)
 
 
 def refusals_in_model(node: ir.Node) -> list[str]:
@@ -130,7 +144,7 @@ def require_valid_types(node: ir.Node) -> None:
     bound: dict[str, str] = {}
     formals = schema.inputs
     for position, value in enumerate(node.inputs):
-        if value is None:
+        if value is None or "aggregate" in value.meta:
             continue
         if position >= schema.max_input:
             raise Error(f"it has {len(node.inputs)} inputs, and takes at most {schema.max_input}")

@@ -45,7 +45,12 @@ WEIGHTS = {
 def test_channels_stay_last(name):
     opset, middle, channels = (BETWEEN | SHUFFLES)[name]
     body = f"a = Conv(x, w) {middle} y = Conv(b, v)"
-    options = {"opset": opset, "shapes": None if name == "channels" else OPEN, "v": floats(5, channels, 1, 1), **WEIGHTS}
+    options = {
+        "opset": opset,
+        "shapes": None if name == "channels" else OPEN,
+        "v": floats(5, channels, 1, 1),
+        **WEIGHTS,
+    }
     check(body, X, **options)
     assert optimized(make_model(body, X, **options)).count("Transpose") == 2 + (name in SHUFFLES)
 

@@ -6,8 +6,20 @@ import pytest
 from tests.support import assert_matches, build, floats, make_model, optimized
 
 NUMBERS = {
-    "half": 0.5, "one": 1, "two": 2, "three": 3, "six": 6, "zero": 0, "sixth": 1 / 6, "eps": 1e-5, "low": -np.inf,
-    "root2": 2**0.5, "inverse_root2": 0.5**0.5, "almost": 1.414, "cubic": 0.044715, "outer": 0.7978845608,
+    "half": 0.5,
+    "one": 1,
+    "two": 2,
+    "three": 3,
+    "six": 6,
+    "zero": 0,
+    "sixth": 1 / 6,
+    "eps": 1e-5,
+    "low": -np.inf,
+    "root2": 2**0.5,
+    "inverse_root2": 0.5**0.5,
+    "almost": 1.414,
+    "cubic": 0.044715,
+    "outer": 0.7978845608,
 }
 
 

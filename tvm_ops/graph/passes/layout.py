@@ -149,4 +149,10 @@ _SINKS: dict[str, Callable[[ir.Node, Builder, int], list[ir.Value] | None]] = {
     f"{DIALECT}.Standardize": _standardize,
 }
 
-RULES: list[Rule] = [image_operators, compose_transposes, sink_through_elementwise, sink_through_axes, *regrouping.RULES]
+RULES: list[Rule] = [
+    image_operators,
+    compose_transposes,
+    sink_through_elementwise,
+    sink_through_axes,
+    *regrouping.RULES,
+]
