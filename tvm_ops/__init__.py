@@ -11,15 +11,34 @@ from tvm_ops.runtime.model import Model, load
 
 if TYPE_CHECKING:
     from tvm_ops.codegen.pipeline import compile
+    from tvm_ops.codegen.single import Kernel, kernel, validate_kernel
     from tvm_ops.codegen.validate import validate
+    from tvm_ops.expr.tensor_info import Quantization, TensorInfo
     from tvm_ops.onnxruntime import InferenceSession
     from tvm_ops.operators import c_operator, operator
     from tvm_ops.plugins import load_plugin
 
 __version__ = "0.1.0"
-__all__ = ["Error", "InferenceSession", "Model", "c_operator", "compile", "load", "load_plugin", "operator", "validate"]
+__all__ = [
+    "Error",
+    "InferenceSession",
+    "Kernel",
+    "Model",
+    "Quantization",
+    "TensorInfo",
+    "c_operator",
+    "compile",
+    "kernel",
+    "load",
+    "load_plugin",
+    "operator",
+    "validate",
+    "validate_kernel",
+]
 
 _HOMES = {
+    **dict.fromkeys(("Kernel", "kernel", "validate_kernel"), "tvm_ops.codegen.single"),
+    **dict.fromkeys(("Quantization", "TensorInfo"), "tvm_ops.expr.tensor_info"),
     "InferenceSession": "tvm_ops.onnxruntime",
     "c_operator": "tvm_ops.operators",
     "compile": "tvm_ops.codegen.pipeline",

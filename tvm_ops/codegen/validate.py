@@ -10,6 +10,7 @@ from tvm_ops import targets
 from tvm_ops.codegen.evaluate import Evaluator
 from tvm_ops.codegen.kernels import KernelBuilder
 from tvm_ops.errors import Error
+from tvm_ops.expr.tensor_info import TensorInfo
 from tvm_ops.graph import load, rewrite, support, values
 from tvm_ops.graph.infer import Inference
 from tvm_ops.graph.load import ModelSource
@@ -38,6 +39,16 @@ def validate(
     Every node's operator, opset, attributes and inputs are checked. Its types and shapes are checked too, unless they
     depend on a node that is refused or on a constant that would take a kernel to compute.
     """
+    return examine(model, target, shapes, dims)[0]
+
+
+def examine(
+    model: ModelSource,
+    target: str | targets.Cpu,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    dims: Mapping[str, int] | None = None,
+) -> tuple[list[Refusal], list[TensorInfo | None]]:
+    """What `validate` finds, and the type and shape of each output that they can be told of."""
     targets.find(target)
     loaded = load.load(model)
     found, graph = support.all_refusals(loaded), loaded.graph
@@ -47,7 +58,8 @@ def validate(
     for value in unbound:
         graph.inputs.remove(value)
     load.bind_inputs(graph, {k: v for k, v in (shapes or {}).items() if all(k != u.name for u in unbound)}, dims or {})
-    return found + _inference_refusals(graph, refused, set(unbound))
+    found += _inference_refusals(graph, refused, set(unbound))
+    return found, [value.meta.get("info") for value in graph.outputs]
 
 
 def _inference_refusals(graph: ir.Graph, refused: set[ir.Node], unknown: set[ir.Value]) -> list[Refusal]:

@@ -130,6 +130,14 @@ def dequantize_for_each_user(node: ir.Node, op: Builder) -> None:
             node.replace_input_with(position, op(DEQUANTIZE, *source.inputs))
 
 
+def flip_parts(node: ir.Node, op: Builder) -> ir.Value | None:
+    """The producers of a Concat's parts can flip what they write, where the whole would need a kernel."""
+    concat = made_only_for_us(node.inputs[0], "Concat") if name_of(node) == f"{DIALECT}.FlipSign" else None
+    if concat is None:
+        return None
+    return op("Concat", *(integer.flipped(op, x) for x in values.operands(concat)), axis=argument(concat, "axis"))
+
+
 SIGN_RULES: list[Rule] = [unsigned, move_flips]
 RULES: list[Rule] = [dequantize_later, *integer_products.RULES, quantize_earlier]
-LAST_RULES: list[Rule] = [dequantize_for_each_user]
+LAST_RULES: list[Rule] = [dequantize_for_each_user, flip_parts]
