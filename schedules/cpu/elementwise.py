@@ -36,9 +36,9 @@ def add_result(problem: Problem, result: Result) -> None:
     _add_nest(problem, result.destination, lambda indices, conditions: result.store(indices, {}, conditions))
 
 
-def materialize(problem: Problem, shape: Sequence[Dim], element: Callable[..., Expr]) -> Operand:
+def materialize(problem: Problem, shape: Sequence[Dim], element: Callable[..., Expr], dtype: str = "") -> Operand:
     """Compute a tensor into a buffer of its own, for a later nest to read."""
-    dtype = dtype_of(element(*(dims.size_symbol("axis") for _ in shape)))
+    dtype = dtype or dtype_of(element(*(dims.size_symbol("axis") for _ in shape)))
     buffer = problem.temporary(shape, dtype)
 
     def store(indices: Sequence[Dim], conditions: Sequence[Expr]) -> Expr:

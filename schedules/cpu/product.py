@@ -20,7 +20,7 @@ from tvm_ops.schedules.cpu.loops import (
     loops_of,
     run_in_parallel,
 )
-from tvm_ops.schedules.cpu.tile import DRAM_BYTES_PER_CYCLE, Panels, Tile, multiply, register_tiles, schedule_multiply
+from tvm_ops.schedules.cpu.tile import DRAM_BYTES_PER_CYCLE, Packed, Tile, multiply, register_tiles, schedule_multiply
 from tvm_ops.schedules.problem import Problem, TiledImplementation
 
 
@@ -40,7 +40,7 @@ class Sizes:
 @dataclass(frozen=True)
 class Factors:
     left: Callable[[Expr, Expr, Sequence[Expr]], Expr]  # (batch, row, depth indices)
-    right: Panels
+    right: Packed
     matrix: Callable[[Expr], Sequence[Dim]]  # Which of the packed matrices a batch multiplies by.
     finish: Callable[..., Expr]  # (batch, row, column, sum, conditions)
 
@@ -95,7 +95,7 @@ class Product(TiledImplementation):
             left = factors.left(batch, clamped((block * tiles + step) * tile.rows + row, sizes.rows, covered_rows), k)
             where = [*factors.matrix(batch), panel]
             if self.block == 1:
-                return left, factors.right.buffer(*where, *k, column)
+                return left, factors.right.at(where, k, column)
             return left, factors.right.streamed(where, k, column, step, tiles)
 
         sums = multiply("sums", tasks, tile, sizes.depth, pair)

@@ -3,10 +3,15 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
-from tvm_ops.expr import dims
+import tvm_ffi
+from tvm import ir
+
+from tvm_ops.expr import dims, dtypes
 from tvm_ops.expr.dims import Dim
-from tvm_ops.expr.walk import Expr, Tensor, dtype_of
+from tvm_ops.expr.intrinsics import TENSOR_LOAD
+from tvm_ops.expr.walk import Expr, Tensor, dtype_of, find_all, identity
 from tvm_ops.ops.build import compute, guarded
 from tvm_ops.ops.reducers import SUM, over
 from tvm_ops.schedules import markers
@@ -92,6 +97,14 @@ def schedule_multiply(sch: Schedule, name: str, at: Loop, unroll: int = 4) -> No
     accumulate(sch, name, at, tile_rank=3, unroll=unroll)
 
 
+class Packed(Protocol):
+    """What a tile reads its vectors from."""
+
+    def at(self, panel: Sequence[Dim], k: Sequence[Dim], column: Dim) -> Expr: ...
+
+    def streamed(self, panel: Sequence[Dim], k: Sequence[Dim], column: Dim, visit: Dim, visits: Dim) -> Expr: ...
+
+
 @dataclass(frozen=True)
 class Panels:
     """Right-hand matrices in the order in which tiles read them, so that each panel is one stream through memory."""
@@ -118,9 +131,13 @@ class Panels:
             column = panel * width + within
             return guarded(below(column, columns, count * width), element(matrix, k, column), 0)
 
-        return cls(
-            materialize(problem, [*matrices, count, *depth, width], packed), len(depth), problem.target.cache_line
-        )
+        index = dims.size_symbol("axis")
+        dtype = _narrowest(problem, element([index] * len(matrices), [index] * len(depth), index))
+        buffer = materialize(problem, [*matrices, count, *depth, width], packed, dtype)
+        return cls(buffer, len(depth), problem.target.cache_line)
+
+    def at(self, panel: Sequence[Dim], k: Sequence[Dim], column: Dim) -> Expr:
+        return self.buffer(*panel, *k, column)
 
     def streamed(self, panel: Sequence[Dim], k: Sequence[Dim], column: Dim, visit: Dim, visits: Dim) -> Expr:
         """An element, on one of the `visits` that a panel gets in a row, each of which prefetches part of the next.
@@ -135,3 +152,13 @@ class Panels:
         lines = range(0, share if isinstance(share, int) else per_line, per_line)
         places = [self.buffer.flat(dims.as_expr(ahead + line)) for line in lines]
         return markers.prefetch(self.buffer(*panel, *k, column), *places)
+
+
+def _narrowest(problem: Problem, element: Expr) -> str:
+    """The type that holds an element exactly. One that was only widened from a half goes back to that."""
+    halves = {identity(each.flat): each.info.dtype for each in problem.operands if each.info.dtype in dtypes.HALVES}
+    for load in (call for call in find_all(element, ir.Call) if call.op.name == TENSOR_LOAD):
+        dtype = halves.get(identity(load.args[0]))
+        if dtype and tvm_ffi.structural_equal(element, dtypes.decode(load, dtype)):
+            return dtype
+    return dtype_of(element)

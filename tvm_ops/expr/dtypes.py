@@ -30,6 +30,8 @@ _REPRESENTATIONS = {
     "bfloat16": ("uint16", "float32"),
 }
 SUPPORTED = frozenset(_REPRESENTATIONS)
+HALVES = ("float16", "bfloat16")
+AS_FLOAT32 = ("float32", *HALVES)  # Those that models compute in, and that run on the kernels of float32.
 
 
 def storage(dtype: str) -> str:

@@ -4,16 +4,17 @@ from math import pi, sqrt
 
 import onnx_ir as ir
 
+from tvm_ops.expr import dtypes
 from tvm_ops.graph import values
-from tvm_ops.graph.passes.products import Product, addend_to, product_at, product_of
-from tvm_ops.graph.rewrite import Rule, argument, either_order, is_about, made_only_for_us, name_of
+from tvm_ops.graph.passes.products import Product, addend_to, is_about, product_at, product_of
+from tvm_ops.graph.rewrite import Rule, argument, either_order, made_only_for_us, name_of
 from tvm_ops.graph.values import Builder
 
 _CUBIC = 0.044715
 
 
 def gated_activations(node: ir.Node, op: Builder) -> ir.Value | None:
-    if name_of(node) not in ("Mul", "Div") or values.info(node.outputs[0]).dtype != "float32":
+    if name_of(node) not in ("Mul", "Div") or values.info(node.outputs[0]).dtype not in dtypes.AS_FLOAT32:
         return None
     product = product_at(node)
     if len(product.factors) != 2:
@@ -36,7 +37,7 @@ def _input_of(value: ir.Value | None, name: str) -> Product | None:
 def _gelu_form(x: ir.Value, curve: ir.Value | None) -> str | None:
     if (inner := _input_of(curve, "Erf")) and inner.is_multiple_of(x, sqrt(0.5)):
         return "none"
-    if (inner := _input_of(curve, "Tanh")) and is_about(inner.coefficient, sqrt(2 / pi)) and _is_cubic(x, inner):
+    if (inner := _input_of(curve, "Tanh")) and is_about(inner.coefficient, sqrt(2 / pi), x) and _is_cubic(x, inner):
         return "tanh"
     return None
 
@@ -60,11 +61,11 @@ def _sigmoid_slope(x: ir.Value, gate: ir.Value) -> float | None:
 def _is_hard_gate(x: ir.Value, gate: ir.Value, coefficient: float) -> bool:
     """Whether `coefficient * gate` is `HardSigmoid(x)` or `Clip(x + 3, 0, 6) / 6`."""
     if node := made_only_for_us(gate, "HardSigmoid"):
-        is_standard = is_about(argument(node, "alpha"), 1 / 6) and argument(node, "beta") == 0.5
+        is_standard = is_about(argument(node, "alpha"), 1 / 6, x) and argument(node, "beta") == 0.5
         return coefficient == 1 and node.inputs[0] is x and is_standard
     if node := made_only_for_us(gate, "Clip"):
         bounds = [values.scalar(argument(node, name)) for name in ("min", "max")]
-        return is_about(coefficient, 1 / 6) and bounds == [0, 6] and addend_to(node.inputs[0], 3) is x
+        return is_about(coefficient, 1 / 6, x) and bounds == [0, 6] and addend_to(node.inputs[0], 3) is x
     return False
 
 

@@ -4,7 +4,7 @@ import math
 
 import onnx_ir as ir
 
-from tvm_ops.expr import dims
+from tvm_ops.expr import dims, dtypes
 from tvm_ops.graph import values
 from tvm_ops.graph.passes.products import product_of
 from tvm_ops.graph.rewrite import (
@@ -21,7 +21,7 @@ from tvm_ops.ops.registry import DIALECT
 
 
 def attention(node: ir.Node, op: Builder) -> ir.Value | None:
-    if name_of(node) != "MatMul" or values.info(node.outputs[0]).dtype != "float32":
+    if name_of(node) != "MatMul" or values.info(node.outputs[0]).dtype not in dtypes.AS_FLOAT32:
         return None
     weights, value_rows = values.operands(node)
     softmax, zero_nan = _softmax_under(weights)

@@ -2,10 +2,16 @@
 
 from dataclasses import dataclass
 
+import ml_dtypes
 import onnx_ir as ir
 
 from tvm_ops.graph import values
-from tvm_ops.graph.rewrite import either_order, is_about, made_only_for_us, name_of, scalar_beside
+from tvm_ops.graph.rewrite import either_order, made_only_for_us, name_of, scalar_beside
+
+
+def is_about(number: float, wanted: float, beside: ir.Value) -> bool:
+    """Equal but for the rounding of a constant such as 1/√2: to the type of `beside`, or to an exporter's 7 digits."""
+    return abs(number - wanted) <= max(1e-6, float(ml_dtypes.finfo(values.info(beside).dtype).eps)) * abs(wanted)
 
 
 @dataclass(frozen=True)
@@ -14,7 +20,7 @@ class Product:
     factors: tuple[ir.Value, ...]
 
     def is_multiple_of(self, x: ir.Value, coefficient: float, power: int = 1) -> bool:
-        return self.factors == (x,) * power and is_about(self.coefficient, coefficient)
+        return self.factors == (x,) * power and is_about(self.coefficient, coefficient, x)
 
     def beside(self, factor: ir.Value) -> "Product":
         """The product without one of its factors."""
