@@ -12,7 +12,7 @@ from tvm_ops.expr import dims, dtypes, requirements
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.requirements import Requirement
 from tvm_ops.expr.tensor_info import TensorInfo
-from tvm_ops.graph import calls, edit, functions, load, support, symbolic, values
+from tvm_ops.graph import calls, edit, functions, load, replacements, support, symbolic, values
 from tvm_ops.graph.calls import Call
 from tvm_ops.graph.control.scope import STRUCTURAL, Scope
 from tvm_ops.graph.symbols import Symbols
@@ -63,6 +63,7 @@ class Inference:
             if reasons := support.refusals(node):
                 raise support.Unsupported(f"it needs {reasons[0]}, which is not supported")
             support.require_valid_types(node)
+            replacements.prefer(node)
             graph, operator = node.graph, support.operator_of(node)
             if operator is not None and operator.function in STRUCTURAL:
                 self._expand(node, calls.bind(node), Scope(self, node))
@@ -161,6 +162,10 @@ class Inference:
             if value is None or formal is None or formal.kind not in (Kind.DIMS, Kind.REALS):
                 continue
             if not values.is_constant(value) and values.numbers(value) is None:
+                owners = [self.symbols.input_with(symbol) for symbol in values.info(value).symbols]
+                if owners and None not in owners:
+                    advice = f"the length of {value.name!r} decides a rank; fix the shape of {owners[0]!r} with --shape"
+                    raise calls.NeedsShape(advice, [*dict.fromkeys(map(str, owners))])
                 dtype = values.info(value).dtype
                 if dtypes.is_float(dtype) and dtypes.arithmetic(dtype) != dtype:  # C has no such type.
                     (value,) = self.add(node, "Cast", [value], to=dtypes.onnx_code(dtypes.arithmetic(dtype)))

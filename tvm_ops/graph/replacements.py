@@ -24,6 +24,8 @@ def prefer(node: ir.Node) -> None:
     operator = registry.find(domain_for(node.domain), node.op_type, node.version or 1)
     if operator is None or not _has_parameters_for(operator, node):
         return
+    if values.bodies(node) or any("aggregate" in each.meta for each in values.operands(node)):
+        return
     # Constant folding and shape arithmetic need the operator that they can see through.
     if all(values.is_constant(each) or values.numbers(each) is not None for each in values.operands(node)):
         return

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import onnx
 import onnx_ir as ir
 
-from tvm_ops import ops
+from tvm_ops import ops, plugins
 from tvm_ops.errors import Error
 from tvm_ops.expr import dtypes
 from tvm_ops.graph import composites, control, exclusions, values
+from tvm_ops.graph.suggestions import did_you_mean
 from tvm_ops.ops import registry
 from tvm_ops.ops.registry import Operator, import_families
 
@@ -80,6 +81,7 @@ def require_supported(model: ir.Model) -> None:
 
 def all_refusals(model: ir.Model) -> list[Refusal]:
     """Those that the nodes show by themselves, before any shape is known. An opset that no node uses is harmless."""
+    plugins.load_installed()
     graph = model.graph
     found = [Refusal.of(node, reason) for node in certain_nodes(graph) for reason in refusals_in_model(node)]
     loose = [value for value in graph.inputs if not value.uses()] + [v for v in graph.outputs if not v.producer()]
@@ -116,14 +118,16 @@ def refusals(node: ir.Node) -> list[str]:
         if opset > NEWEST_OPSET:
             return [f"opset {opset}, which is newer than {NEWEST_OPSET}; export with an older one"]
         if schema is None:
-            return [f"the operator {name}, which opset {opset} does not have"]
+            return [f"the operator {name}, which opset {opset} does not have{did_you_mean(node.domain, node.op_type)}"]
         if opset < OLDEST_OPSET and schema.since_version != _schema(name, OLDEST_OPSET, "").since_version:  # type: ignore[union-attr]
             return [f"{name} of opset {opset}; convert the model to opset {OLDEST_OPSET} or later"]
         if name == "Constant":
             return []
     if operator is None:
         if schema is None or not has_body(schema):
-            return [f"the operator {name}"]
+            if (node.domain, node.op_type) in registry.OPERATORS:
+                return [f"the operator {name} in opset {opset}"]
+            return [f"the operator {name}{'' if schema else did_you_mean(node.domain, node.op_type)}"]
         return [f"the attribute {each!r} of {name}" for each in node.attributes if each not in schema.attributes]
     taken = set(operator.attributes) - {"outputs"} | {each.name for each in operator.inputs}
     known = taken & set(schema.attributes) if schema else taken

@@ -157,6 +157,8 @@ def _own_arguments(operator: Operator | None, documented: dict[str, str]) -> lis
 def _from_docstring(operator: Operator | None) -> tuple[str, dict[str, str]]:
     """The description, and what the `Args:` section says of each argument."""
     text = operator and inspect.getdoc(operator.function)
+    if operator is not None and operator.is_built_in and operator.domain == "com.microsoft":
+        text = text or f"{operator.name}, as onnxruntime defines it among its contributed operators."
     description, _, section = (text or "").partition("\nArgs:\n")
     listed = textwrap.dedent(re.split(r"^\S", section, flags=re.MULTILINE)[0])
     items = re.findall(r"^\*?(\w+):(.*(?:\n[ \t]+.*)*)", listed, re.MULTILINE)
