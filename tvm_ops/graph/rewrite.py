@@ -93,11 +93,6 @@ def scalar_beside(other: ir.Value, value: ir.Value | None) -> float | None:
     return values.scalar(value) if value is not None and values.info(value).rank <= values.info(other).rank else None
 
 
-def is_about(number: float | None, wanted: float) -> bool:
-    """Equal but for the rounding of a constant such as 1/√2, which exporters print to 7 digits or more."""
-    return number is not None and abs(number - wanted) <= 1e-6 * abs(wanted)
-
-
 def same_shape(a: ir.Value | None, b: ir.Value | None) -> bool:
     return dims.same_shape(values.info(a).shape, values.info(b).shape)
 

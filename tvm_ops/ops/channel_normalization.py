@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from tvm_ops.errors import Error
+from tvm_ops.expr import dims
 from tvm_ops.expr.intrinsics import let, math
 from tvm_ops.expr.walk import Expr, Tensor
+from tvm_ops.ops.broadcast import elementwise
 from tvm_ops.ops.build import compute, guarded, kept, like, shape_of
 from tvm_ops.ops.reducers import SUM, over, reduce
 from tvm_ops.ops.registry import DIALECT, operator
-from tvm_ops.expr import dims
-from tvm_ops.ops.broadcast import elementwise
 from tvm_ops.ops.window import image_operator
 
 

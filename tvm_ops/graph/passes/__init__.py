@@ -1,9 +1,20 @@
 """The rewrites, in the order in which they run. Each is a list of rules."""
 
-from tvm_ops.graph.passes import activations, attention, borders, canonical, layout, normalization, quantized, scales
+from tvm_ops.graph.passes import (
+    activations,
+    attention,
+    borders,
+    canonical,
+    halves,
+    layout,
+    normalization,
+    quantized,
+    scales,
+)
 from tvm_ops.graph.rewrite import Rule
 
 PASSES: dict[str, list[Rule]] = {
+    "halves": halves.FIRST_RULES,
     "canonical": canonical.RULES,
     "normalization": normalization.RULES,
     "activations": activations.RULES,
@@ -14,4 +25,5 @@ PASSES: dict[str, list[Rule]] = {
     "signs": quantized.SIGN_RULES,
     "quantized": quantized.RULES,
     "dequantize": quantized.LAST_RULES,
+    "widen": halves.LAST_RULES,
 }

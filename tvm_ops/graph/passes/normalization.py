@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from tvm_ops.expr import dtypes
 from tvm_ops.graph import values
 from tvm_ops.graph.rewrite import (
     Rule,
@@ -46,7 +47,7 @@ def _over_root_mean_square(node: ir.Node) -> Iterator[tuple[set[ir.Value | None]
             square = made_only_for_us(values.operand(spread, 0), "Mul")
             if spread is None or number is None or square is None or (axes := _kept_axes(spread)) is None:
                 continue
-            if values.info(dividend).dtype == "float32":
+            if values.info(dividend).dtype in dtypes.AS_FLOAT32:
                 yield {dividend, *square.inputs}, axes, number
 
 
