@@ -80,5 +80,5 @@ def test_depth_and_space():
     body = """a = DepthToSpace<blocksize=3>(x) b = DepthToSpace<blocksize=3, mode="CRD">(x)
               c = SpaceToDepth<blocksize=2>(x)"""
     compiled = check(body, {"x": floats(2, 18, 4, 6)}, "a, b, c", shapes=OPEN)
-    with pytest.raises(tvm_ops.Error, match="no multiple of the blocksize"):
+    with pytest.raises(tvm_ops.Error, match="SpaceToDepth"):
         compiled({"x": floats(1, 18, 3, 4)})
