@@ -93,7 +93,11 @@ class Inference:
 
     def _expand(self, node: ir.Node, call: Call, op: Builder | Scope) -> None:
         results = call.operator.function(op, *call.arguments, **call.attributes)
-        if node.graph is not None:  # An If replaces itself.
+        if node.graph is None:  # An If replaces itself.
+            return
+        if results is None:
+            self._inline_body(node)
+        else:
             edit.supersede(node, [results] if isinstance(results, ir.Value) else results)
 
     def _inline_body(self, node: ir.Node) -> None:

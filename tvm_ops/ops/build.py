@@ -121,6 +121,12 @@ def require_shape(tensor: Tensor, name: str, shape: Sequence[Dim]) -> None:
         requirements.require_equal(actual, wanted, f"the size of {name} and the size that it must have differ")
 
 
+def only(numbers: Sequence[Dim], name: str) -> Dim:
+    if len(numbers) != 1:
+        raise Error(f"{name} has {len(numbers)} elements, and must have one")
+    return numbers[0]
+
+
 def scalar(tensor: Tensor, name: str) -> Expr:
     """The only element of a tensor of any rank."""
     requirements.require_equal(dims.product(shape_of(tensor)), 1, f"the element count of {name} is not 1")

@@ -7,22 +7,15 @@ import math as constants
 
 from tvm import tirx
 
-from tvm_ops.errors import Error
 from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.intrinsics import cast, let, math
 from tvm_ops.expr.requirements import require
 from tvm_ops.expr.walk import Expr, Tensor, dtype_of
-from tvm_ops.ops.build import at, compute, guarded, kept, like, literal, scalar, select, shape_of
+from tvm_ops.ops.build import at, compute, guarded, kept, like, literal, only, scalar, select, shape_of
 from tvm_ops.ops.cast import convert, dtype_named
 from tvm_ops.ops.reducers import SUM, over
 from tvm_ops.ops.registry import DIALECT, Dims, operator
-
-
-def only(numbers: Dims, name: str) -> Dim:
-    if len(numbers) != 1:
-        raise Error(f"{name} has {len(numbers)} elements, and must have one")
-    return numbers[0]
 
 
 def _rotation(power: Expr, period: Dim, source: Expr, target: Expr, inverse: int, dtype: str) -> Expr:

@@ -11,9 +11,8 @@ from tvm_ops.expr.requirements import require, require_equal
 from tvm_ops.graph import values
 from tvm_ops.graph.composites.types import narrowed_like, widened
 from tvm_ops.graph.values import Builder
-from tvm_ops.ops.build import axis_index
+from tvm_ops.ops.build import axis_index, only
 from tvm_ops.ops.registry import DIALECT, Constant, Dims, Pattern, operator
-from tvm_ops.ops.signal import only
 
 # Up to this length, one product costs less than the transposes of a split.
 _SHORT = 128
