@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import tvm_ffi
 from tvm import ir, sym, tirx
 
-from tvm_ops.expr.walk import Expr, Var, dtype_of, substitute, variables
+from tvm_ops.expr.walk import Expr, Var, dtype_of, find_all, substitute, variables
 
 Dim: TypeAlias = int | Expr
 Shape: TypeAlias = tuple[Dim, ...]
@@ -25,6 +25,7 @@ _Polynomial: TypeAlias = dict[_Monomial, int]
 _SIGNED = "$"
 _LARGEST_SIZE = 1 << 48
 _TYPICAL_SIZE = 64
+_MOST_CHOICES = 24
 
 
 def size_symbol(name: str) -> Var:
@@ -96,8 +97,7 @@ def decide(condition: Any) -> bool | None:
     """Whether a condition on dimensions holds, or None if that depends on their values."""
     if isinstance(condition, bool):
         return condition
-    condition = tirx.convert(condition)
-    condition = _analyzer(condition).simplify(condition)
+    condition = _rewritten(tirx.convert(condition))
     return bool(condition.value) if isinstance(condition, tirx.IntImm) else None
 
 
@@ -176,12 +176,15 @@ def linear_terms(index: Dim, axes: Sequence[Var]) -> tuple[list[Dim], list[Expr]
     return [_assemble(coefficient) for coefficient in coefficients], others
 
 
-def _analyzer(expr: Expr) -> sym.Analyzer:
+def _rewritten(expr: Expr) -> Expr:
+    """What TVM's simplifier makes of an expression, unless that would take seconds."""
+    if len(find_all(expr, (tirx.Min, tirx.Max, tirx.Select))) > _MOST_CHOICES:
+        return expr
     analyzer = sym.Analyzer()
     for symbol in variables(expr):
         if not symbol.name.startswith(_SIGNED):
             analyzer.update(symbol, sym.ConstIntBound(0, _LARGEST_SIZE))
-    return analyzer
+    return analyzer.simplify(expr)
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -207,7 +210,7 @@ def _expand(expr: Expr, tidy: bool = False) -> _Polynomial:
         if quotient is not None:
             return quotient if isinstance(expr, tirx.FloorDiv | tirx.Div) else {}
     canonical = tvm_ffi.structural_mutate(expr, (ir.Expr, lambda node, mutator: _tidy(node, mutator, expr)))
-    return _expand(_analyzer(canonical).simplify(canonical))
+    return _expand(_rewritten(canonical))
 
 
 def _tidy(node: Expr, mutator: Any, root: Expr) -> Expr:

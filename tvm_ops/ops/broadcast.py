@@ -5,18 +5,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tvm_ffi
-from tvm import tirx
+from tvm import ir, tirx
 
 from tvm_ops.expr import dims, requirements
 from tvm_ops.expr.dims import Dim, Shape
 from tvm_ops.expr.walk import Expr, Tensor
 from tvm_ops.ops.build import at, compute, require_rank, shape_of
 
+_NAMESAKES = "sizes differ that come from dimensions of one name; fix one of them, or give it another name"
+
 
 def broadcast_shapes(*shapes: Sequence[Dim]) -> Shape:
     rank = max(map(len, shapes))
     aligned = [(1,) * (rank - len(shape)) + tuple(shape) for shape in shapes]
-    return tuple(functools.reduce(_broadcast_dims, sizes) for sizes in zip(*aligned))
+    return tuple(map(_broadcast_axis, zip(*aligned)))
 
 
 def broadcast_indices(shape: Sequence[Dim], indices: Sequence[Dim], full: Sequence[Dim]) -> list[Dim]:
@@ -44,16 +46,28 @@ def elementwise(function: Callable[..., Any], *tensors: Tensor) -> Tensor:
     return compute(full, lambda *i: function(*(at(x, *broadcast_indices(s, i, full)) for x, s in zip(tensors, shapes))))
 
 
+def _broadcast_axis(sizes: Sequence[Dim]) -> Dim:
+    whole = functools.reduce(_broadcast_dims, sizes)
+    for size in sizes:
+        if _never_stretched(size, whole):
+            requirements.require_equal(size, whole, _NAMESAKES)
+    return whole
+
+
 def _broadcast_dims(a: Dim, b: Dim) -> Dim:
     if dims.is_constant(a, 1) or dims.is_constant(b, 1):
         return b if dims.is_constant(a, 1) else a
-    if dims.is_static(a, b) or _meant_equal(a, b):
+    if dims.is_static(a, b):
         return requirements.require_equal(a, b, "sizes differ that must broadcast")
+    if _meant_equal(a, b):
+        return requirements.require_equal(a, b, _NAMESAKES)
     requirements.require(
         tirx.any(*map(tirx.convert, (a == b, a == 1, b == 1))), f"sizes differ that must broadcast: {a} and {b}"
     )
     for whole, part in ((a, b), (b, a)):
         if isinstance(whole, int) or any(dims.same(part, source) for source in _broadcast_sources(whole)):
+            return whole
+        if isinstance(whole, ir.Var) and dims.is_constant(dims.replace(part, {whole: 1}), 1):
             return whole
     return dims.choose(a == 1, b, a)
 
@@ -66,10 +80,14 @@ def _broadcast_sources(size: Dim) -> list[Dim]:
 
 
 def _meant_equal(a: Dim, b: Dim) -> bool:
-    """Whether two open sizes derive from dimensions of the same names, so that neither is there to be stretched."""
+    """Whether two open sizes derive from dimensions of the same names, so that neither is there to be stretched.
+
+    They must also agree at typical sizes, as a tensor and its first row don't.
+    """
     if isinstance(a, int) or isinstance(b, int):
         return False
-    return {symbol.name for symbol in dims.symbols_in([a])} == {symbol.name for symbol in dims.symbols_in([b])}
+    names, others = ({symbol.name for symbol in dims.symbols_in([size])} for size in (a, b))
+    return names == others and dims.estimate(a) == dims.estimate(b)
 
 
 def _never_stretched(size: Dim, whole: Dim) -> bool:
