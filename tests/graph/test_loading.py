@@ -13,7 +13,7 @@ def test_all_that_is_unsupported_is_listed_at_once():
     with pytest.raises(tvm_ops.Error) as raised:
         build(make_model(body, X, domains={"my": 1, "unused": 1}))
     _, frobnicate, slope, twiddle = str(raised.value).splitlines()
-    assert "my.Frobnicate" in frobnicate and "node 'a' (Frobnicate) and 1 more" in frobnicate
+    assert "my.Frobnicate" in frobnicate and "node 'a' (my.Frobnicate) and 1 more" in frobnicate
     assert "'slope' of Relu" in slope and "Twiddle" in twiddle
 
 

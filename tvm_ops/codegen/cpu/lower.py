@@ -10,7 +10,7 @@ import tvm
 import tvm_ffi
 from tvm import ir, s_tir, tirx
 
-from tvm_ops.codegen.cpu import bindings, markers, ragged, tasks
+from tvm_ops.codegen.cpu import bindings, markers, ragged, tasks, variables
 from tvm_ops.expr import dims, intrinsics
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.walk import Expr, Var, dtype_of
@@ -60,7 +60,7 @@ def lower(scheduled: tirx.PrimFunc, operands: int, symbols: list[Var], name: str
     body = ragged.split_vectors(markers.lower_prefetches(body))
     body, complaints = markers.lower_checks(body, status)
     body = intrinsics.unshield(tvm_ffi.structural_map(intrinsics.define_overflow(body), (ir.Call, _expand_math)))
-    body = tvm_ffi.structural_map(body, [(tirx.Let, _hide_value), ((tirx.EQ, tirx.NE), _compare_as_bytes)])
+    body = tvm_ffi.structural_map(variables.lower_lets(body), ((tirx.EQ, tirx.NE), _compare_as_bytes))
 
     unpacking = _unpack(arguments, list(function.params)[:operands], symbols)
     attributes = {"global_symbol": name, "calling_conv": _C_CALLING_CONVENTION, "tirx.noalias": True}
@@ -111,11 +111,6 @@ def _expand_math(call: Expr) -> Expr:
         return math.expand(call.args[0].value, *call.args[1:])
     function = call.op.name.partition(".")[2]
     return math.expand(function, *call.args) if function in math.TVM_FUNCTIONS else call
-
-
-def _hide_value(binding: Expr) -> Expr:
-    """Put a cast that costs nothing around a name's value. TVM's range analysis looks there, and fails on vectors."""
-    return tirx.Let(binding.var, ir.Call("tirx.reinterpret", [binding.value], ret_ty=binding.value.ty), binding.body)
 
 
 def _compare_as_bytes(test: Expr) -> Expr:
