@@ -19,6 +19,8 @@ import_families(ops)
 import_families(composites)
 import_families(control)
 
+_STRAYS = ("SimplifiedLayerNormalization",)  # onnxruntime puts these of its own in the default domain.
+
 OLDEST_OPSET = 7
 NEWEST_OPSET: int = onnx.defs.onnx_opset_version()
 
@@ -117,9 +119,9 @@ def refusals(node: ir.Node) -> list[str]:
     if not node.domain:
         if opset > NEWEST_OPSET:
             return [f"opset {opset}, which is newer than {NEWEST_OPSET}; export with an older one"]
-        if schema is None:
+        if schema is None and name not in _STRAYS:
             return [f"the operator {name}, which opset {opset} does not have{did_you_mean(node.domain, node.op_type)}"]
-        if opset < OLDEST_OPSET and schema.since_version != _schema(name, OLDEST_OPSET, "").since_version:  # type: ignore[union-attr]
+        if schema and opset < OLDEST_OPSET and schema.since_version != _schema(name, OLDEST_OPSET, "").since_version:  # type: ignore[union-attr]
             return [f"{name} of opset {opset}; convert the model to opset {OLDEST_OPSET} or later"]
         if name == "Constant":
             return []

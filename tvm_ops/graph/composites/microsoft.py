@@ -176,7 +176,7 @@ def skip_rms_normalization(
     return [op("RMSNormalization", total, gamma, epsilon=epsilon), None, None, total]
 
 
-@operator("SimplifiedLayerNormalization", Pattern.COMPOSITE)  # onnxruntime puts it in the default domain.
+@operator("SimplifiedLayerNormalization", Pattern.COMPOSITE)
 def rms_normalization(
     op: Builder, x: ir.Value, scale: ir.Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> ir.Value:
