@@ -10,7 +10,7 @@ import tvm
 import tvm_ffi
 from tvm import ir, s_tir, tirx
 
-from tvm_ops.codegen.cpu import bindings, markers, ragged, tasks, variables
+from tvm_ops.codegen.cpu import markers, ragged, tasks, variables
 from tvm_ops.expr import dims, intrinsics
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.walk import Expr, Var, dtype_of
@@ -72,7 +72,6 @@ def lower(scheduled: tirx.PrimFunc, operands: int, symbols: list[Var], name: str
     )
     function = function.with_body(step_of(cpu).lower(function.body))
     function = _run(function, tirx.transform.UnrollLoop(), tirx.transform.ConvertSSA())
-    function = function.with_body(bindings.cut_chains(function.body))
     return Lowered(tvm.IRModule({name: function}), complaints, count, work, scratch_bytes)
 
 
