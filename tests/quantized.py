@@ -4,6 +4,8 @@ import numpy as np
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
+from tests.support import assert_close
+
 
 def bytes_of(rng, dtype, *shape):
     """A third are at the ends of the range, where a product of pairs that saturates at 16 bits goes wrong."""
@@ -40,3 +42,14 @@ class ConvInteger(OpRun):
 
 def with_int64(model, inputs):
     return ReferenceEvaluator(model, new_ops=[MatMulInteger, ConvInteger]).run(None, inputs)
+
+
+def assert_within_a_step(got, wanted, label=""):
+    """Engines that round in another order differ by one, and only where the exact value is next to a tie."""
+    assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), label
+    if got.dtype.kind == "f":
+        assert_close(got, wanted)
+        return
+    difference = np.abs(got.astype(int) - wanted)
+    assert difference.max() <= 1, label
+    assert difference.sum() <= 1 + difference.size // 100, label

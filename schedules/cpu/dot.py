@@ -15,7 +15,7 @@ from tvm import ir, tirx
 
 from tvm_ops.expr import dims, intrinsics
 from tvm_ops.expr.dims import Dim
-from tvm_ops.expr.walk import Expr, dtype_of, is_call
+from tvm_ops.expr.walk import Expr, dtype_of, find_all, is_call
 from tvm_ops.ops.build import guarded
 from tvm_ops.schedules.cpu.loops import below
 
@@ -75,6 +75,7 @@ class Step:
                 return node
             return self.instructions.get(node.ty.dtype.lanes, self._portable)(total, *term.args)
 
+        body = tvm_ffi.structural_map(body, (tirx.For, _keep_rolled))
         return tvm_ffi.structural_map(body, [(tirx.Add, lower_sum), (ir.Call, _lower_word)])
 
     def _portable(self, total: Expr, left: Expr, right: Expr) -> Expr:
@@ -90,6 +91,21 @@ class Step:
 
 # Two values to a word leave fewer to take apart, and to hold in registers, than four would.
 PORTABLE = Step(depth=2, spare_registers=3)
+
+
+def _keep_rolled(loop: tirx.For) -> tirx.For:
+    """Hide the count of a loop over steps from LLVM.
+
+    It would unroll a short one and then finish one sum after another, each step waiting for the one before.
+    """
+    if loop.kind != tirx.ForKind.SERIAL or not isinstance(loop.extent, tirx.IntImm):
+        return loop
+    has_steps = any(call.op.name == _DOT for call in find_all(loop.body, ir.Call))
+    if not has_steps or any(inner.kind == tirx.ForKind.SERIAL for inner in find_all(loop.body, tirx.For)):
+        return loop
+    count = tirx.call_llvm_pure_intrin("float64", "llvm.arithmetic.fence", loop.extent.astype("float64"))
+    extent = tirx.Max(count.astype("int64"), dims.as_expr(1))
+    return tirx.For(loop.loop_var, loop.min, extent, loop.kind, loop.body)
 
 
 def _lower_word(call: Any) -> Expr:

@@ -29,6 +29,7 @@ Reader = Callable[..., Expr]
 class WordProduct(Product):
     """A product whose depth is counted in words."""
 
+    unroll = 1  # Few channels make few words, and must still make a loop.
     decline_types = staticmethod(decline_unless_plain)
 
     @classmethod
@@ -112,26 +113,21 @@ class ByteDepthwiseConvolution(DepthwiseConvolution):
     name = "byte_depthwise"
     decline_types = staticmethod(decline_unless_plain)
 
-    def widen(self, pixel: Expr) -> Expr:
-        return pixel.astype("int32")
-
     def terms(self, problem: Problem) -> tuple[Reducer, Expr, Reader]:
         _, weights, border = problem.operands
         step = step_of(problem.target)
         weight = self.packed(problem, lambda *i: step.single(weights(*i)))
-        return reducers.SUM, self.widen(border()), lambda pixel, *where: dot(pixel, weight(*where))
+        return reducers.SUM, border(), lambda pixel, *where: dot(pixel.astype("int32"), weight(*where))
 
 
 @dataclass(frozen=True)
 class BytePooling(Pooling):
     name = "byte_pooling"
 
-    def widen(self, pixel: Expr) -> Expr:
-        return intrinsics.cast(pixel, "float32")
-
     def terms(self, problem: Problem) -> tuple[Reducer, Expr, Reader]:
-        zero = literal(problem.attributes["zero_point"], "float32")
-        return reducers.SUM, zero, lambda pixel, *_: pixel - zero
+        zero = problem.attributes["zero_point"]
+        fill = literal(zero, problem.operands[0].info.dtype)
+        return reducers.SUM, fill, lambda pixel, *_: intrinsics.cast(pixel, "float32") - literal(zero, "float32")
 
 
 def _has_words(step: Step, operand: Operand, depth: Dim) -> bool:

@@ -1,6 +1,5 @@
 """The operators that quantized models are written with. Scales and zero points broadcast, as NumPy's operands do."""
 
-from collections.abc import Callable
 from typing import Any
 
 import ml_dtypes
@@ -34,16 +33,14 @@ def _rounded(value: Expr, dtype: str) -> Expr:
     return dtypes.decode(dtypes.encode(converted(value, dtype), dtype), dtype)
 
 
-def _quantized(
-    real: Callable[[Expr, Expr], Expr], x: Tensor, factor: Tensor, zero_point: Tensor, saturate: bool = True
-) -> Tensor:
+def _quantized(units: Tensor, zero_point: Tensor, saturate: bool = True) -> Tensor:
     dtype = element_type(zero_point)
 
-    def element(value: Expr, by: Expr, zero: Expr) -> Expr:
-        scaled = cast(real(value, by), "float32")
-        return converted(scaled + zero, dtype, saturate) if dtypes.is_float(dtype) else _saturated(scaled, zero, dtype)
+    def element(value: Expr, zero: Expr) -> Expr:
+        value = cast(value, "float32")
+        return converted(value + zero, dtype, saturate) if dtypes.is_float(dtype) else _saturated(value, zero, dtype)
 
-    return typed(elementwise(element, x, factor, zero_point), dtype)
+    return typed(elementwise(element, units, zero_point), dtype)
 
 
 @operator("Quantize", Pattern.ELEMENTWISE, domain=DIALECT)
@@ -51,12 +48,13 @@ def quantize(x: Tensor, scale: Tensor, zero_point: Tensor, *, precision: str = "
     def quotient(value: Expr, divisor: Expr) -> Expr:
         return _rounded(_rounded(value, precision) / _rounded(divisor, precision), precision)
 
-    return _quantized(quotient, x, scale, zero_point, bool(saturate))
+    return _quantized(elementwise(quotient, x, scale), zero_point, bool(saturate))
 
 
 @operator("Requantize", Pattern.ELEMENTWISE, domain=DIALECT)
-def requantize(sums: Tensor, multiplier: Tensor, zero_point: Tensor) -> Tensor:
-    return _quantized(lambda total, factor: cast(total, "float32") * factor, sums, multiplier, zero_point)
+def requantize(units: Tensor, zero_point: Tensor) -> Tensor:
+    """Quantize what is counted in units of the scale already, which takes no division."""
+    return _quantized(units, zero_point)
 
 
 @operator("Dequantize", Pattern.ELEMENTWISE, domain=DIALECT)

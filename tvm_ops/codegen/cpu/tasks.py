@@ -11,7 +11,8 @@ from tvm_ops.schedules.problem import ANY_LENGTH
 # Register tiles stay below this. Threads may have small stacks, so anything larger goes to scratch.
 _LARGEST_ON_STACK = 4096
 _ALIGNMENT = 64
-_CYCLES_PER_FUNCTION = 10
+# A guard means a copy with a border, and half of what that reads is in another core's cache.
+_CYCLES_PER_CALL = {intrinsics.MATH: 10, intrinsics.IF_THEN_ELSE: 5}
 
 
 def move_to_scratch(body: tirx.Stmt, scratch: Var) -> tuple[tirx.Stmt, Dim]:
@@ -91,6 +92,5 @@ def work(statement: tirx.Stmt, symbols: set[Var], vector_bytes: int) -> Dim:
         case tirx.While():
             return work(statement.body, symbols, vector_bytes)
         case tirx.BufferStore():
-            functions = sum(call.op.name == intrinsics.MATH for call in find_all(statement.value, ir.Call))
-            return 1 + _CYCLES_PER_FUNCTION * functions
+            return 1 + sum(_CYCLES_PER_CALL.get(call.op.name, 0) for call in find_all(statement.value, ir.Call))
     return 0

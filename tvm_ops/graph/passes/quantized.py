@@ -10,8 +10,8 @@ from tvm_ops.graph.values import Builder
 from tvm_ops.ops import registry
 from tvm_ops.ops.registry import DIALECT, Pattern
 
-# Scales in this range keep every byte's value a distinct, finite float32.
-_ORDINARY_SCALES = (1e-30, 1e30)
+# Scales in this range keep every byte's value a distinct float32, and their ratios finite.
+_ORDINARY_SCALES = (1e-15, 1e15)
 
 
 def _is_ordinary(node: ir.Node | None) -> bool:
@@ -51,8 +51,8 @@ def _applied_to(op: Builder, node: ir.Node, x: ir.Value) -> list[ir.Value]:
 def unsigned(node: ir.Node, op: Builder) -> ir.Value | None:
     """Activations are uint8, which is what products take, so that a tensor with several users exists once."""
     if name_of(node) in (QUANTIZE, REQUANTIZE) and values.info(node.outputs[0]).dtype == "int8":
-        x, factor, zero = values.operands(node)
-        result = op(name_of(node), x, factor, integer.flipped(op, zero), outputs=None, **values.attributes(node))
+        *others, zero = values.operands(node)
+        result = op(name_of(node), *others, integer.flipped(op, zero), outputs=None, **values.attributes(node))
         return integer.flipped(op, result)
     if name_of(node) == DEQUANTIZE and made_by(x := values.operands(node)[0], f"{DIALECT}.FlipSign"):
         zero = integer.flipped(op, values.operand(node, 2) or integer.zero_of(x))
@@ -92,10 +92,10 @@ def quantize_earlier(node: ir.Node, op: Builder) -> ir.Value | None:
         return earlier or op(QUANTIZE, value, scale, zero)
 
     def moved(value: ir.Value) -> ir.Value | None:
-        if source := made_by(value, DEQUANTIZE):
-            if values.info(source.inputs[0]).dtype == "int32" and values.operand(source, 2) is None:
-                return op(REQUANTIZE, source.inputs[0], op("Div", source.inputs[1], scale), zero)
-            return source.inputs[0] if _is_ordinary(source) and _are_inverse(source, node) else None
+        if (source := made_by(value, DEQUANTIZE)) and _is_ordinary(source):
+            return source.inputs[0] if _are_inverse(source, node) else None
+        if _is_linear(value):
+            return op(REQUANTIZE, _in_units(op, value, scale), zero)
         producer = value.producer()
         if producer is None or len(producer.outputs) > 1 or not made_only_for_us(value, name_of(producer)):
             return None
@@ -111,6 +111,22 @@ def quantize_earlier(node: ir.Node, op: Builder) -> ir.Value | None:
         return None
 
     return moved(x)
+
+
+def _is_linear(value: ir.Value) -> bool:
+    """Whether this is a sum of constants and dequantized integers, whose scales can take in a divisor."""
+    if add := made_only_for_us(value, "Add"):
+        return all(values.is_constant(term) or _is_linear(term) for term in values.operands(add))
+    source = made_by(value, DEQUANTIZE)
+    return _is_ordinary(source) or (source is not None and "room" in value.meta)
+
+
+def _in_units(op: Builder, value: ir.Value, scale: ir.Value) -> ir.Value:
+    if add := made_by(value, "Add"):
+        return op("Add", *(_in_units(op, term, scale) for term in values.operands(add)))
+    if source := made_by(value, DEQUANTIZE):
+        return op(DEQUANTIZE, source.inputs[0], op("Div", source.inputs[1], scale), values.operand(source, 2))
+    return op("Div", value, scale)
 
 
 def _are_inverse(dequantize: ir.Node, quantize: ir.Node) -> bool:
