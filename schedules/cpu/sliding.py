@@ -46,10 +46,6 @@ class Sliding(TiledImplementation):
     def terms(self, problem: Problem) -> tuple[Reducer, Expr, Callable[..., Expr]]:
         """The reduction, the padding's value, and the term for `(pixel, tap indices, channel vector, lane)`."""
 
-    def widen(self, pixel: Expr) -> Expr:
-        """What the patch holds for an element of the image."""
-        return pixel
-
     @classmethod
     def candidates(cls, problem: Problem) -> Iterator[Self]:
         window, cpu = window_of(problem), problem.target
@@ -58,9 +54,10 @@ class Sliding(TiledImplementation):
         vectors = math.ceil(dims.estimate(problem.result.destination.shape[-1]) / cpu.lanes)
         vectors = next(count for count in (4, 3, 2, 1) if vectors % count == 0)
         strips = min(8 // vectors + 2, math.ceil(dims.estimate(width) / strip))
+        pixel_bytes = vectors * cpu.lanes * dtypes.itemsize(dtypes.arithmetic(problem.operands[0].info.dtype))
         for rows in (16, 14, 8, 7, 4, 2, 1):
             patch = window.span([*[1] * (len(window.output) - 2), rows, strips * strip][-len(window.output) :])
-            if rows == 1 or dims.estimate(dims.product(patch)) * vectors * cpu.vector_bytes <= cpu.l1_bytes:
+            if rows == 1 or dims.estimate(dims.product(patch)) * pixel_bytes <= cpu.l1_bytes:
                 yield cls(strip, strips, rows, vectors)
                 return
 
@@ -94,7 +91,7 @@ class Sliding(TiledImplementation):
             position = [start + step for start, step in zip(window.padded(corner, [0] * rank), offset)]
             channel = (first + vector) * lanes + lane
             exists = window.inside(position) + below(channel, channels, groups * vectors * lanes)
-            return guarded(exists, self.widen(image(n, *window.unpadded(position), channel // copies)), fill)
+            return guarded(exists, image(n, *window.unpadded(position), channel // copies), fill)
 
         patch = compute([*tasks, *window.span(size), vectors, lanes], copy, "patch")
 
