@@ -65,8 +65,9 @@ class InferenceSession:
         self.set_providers(providers, provider_options)
         if options.enable_profiling:
             warnings.warn("a session writes no profile; use `tvm-ops profile`", stacklevel=2)
-        # Applications read these two of onnxruntime's, private as they are.
+        # Applications read these of onnxruntime's, private as they are.
         self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
+        self._providers, self._provider_options = self.get_providers(), self.get_provider_options()
         self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
         if self._model_path is not None and not os.path.lexists(self._model_path):
             raise NoSuchFile(f"cannot read {self._model_path}: there is no such file")

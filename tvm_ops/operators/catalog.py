@@ -102,7 +102,7 @@ def _entry(domain: str, name: str) -> Entry | None:
         description=_first_paragraph(schema.doc) if schema else description,
         arguments=tuple(_schema_arguments(schema, operator) if schema else _own_arguments(operator, documented)),
         definition=_definition(operator, schema),
-        implementations=tuple(kind.name for each in known_as for kind in strategy.TABLE.get(each, ())),
+        implementations=tuple({kind.name: None for each in known_as for kind in strategy.TABLE.get(each, ())}),
         replaced_by=tuple(each.function.__qualname__ for each in replacing),
     )
 

@@ -26,7 +26,7 @@ class Source:
         self.name = str(self.path or "the given model")
         if not (self.path or isinstance(model, bytes) or hasattr(model, "SerializeToString")):
             raise Error(f"a model is a path, bytes or an onnx.ModelProto, not {type(model).__name__}")
-        self.contents: Path | bytes = self.path or (model if isinstance(model, bytes) else model.SerializeToString())
+        self.contents: Path | bytes = self.path or (model if isinstance(model, bytes) else _serialized(model))
         self._own_digest = _digest(self.contents)
         self.interface = Interface.from_json(cache.MODELS.cached_alone(f"interface {self._own_digest}", self._describe))
         self.digest = cache.digest(self._own_digest, *self._external_digests())
@@ -57,6 +57,17 @@ class Source:
         interface = describe(self.contents, self.name)
         self._require(_digest(self.contents) == self._own_digest)
         return interface.to_json()
+
+
+def _serialized(proto: Any) -> bytes:
+    from google.protobuf.message import EncodeError  # type: ignore[import-untyped]
+
+    try:
+        return bytes(proto.SerializeToString())
+    except EncodeError as error:
+        raise Error(
+            "the ModelProto is too large to serialize; save it with external data, and give its path"
+        ) from error
 
 
 def _digest(contents: Path | bytes) -> str:
