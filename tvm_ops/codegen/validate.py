@@ -11,7 +11,7 @@ from tvm_ops.codegen.evaluate import Evaluator
 from tvm_ops.codegen.kernels import KernelBuilder
 from tvm_ops.errors import Error
 from tvm_ops.expr.tensor_info import TensorInfo
-from tvm_ops.graph import load, rewrite, support, values
+from tvm_ops.graph import edit, load, rewrite, support, values
 from tvm_ops.graph.infer import Inference
 from tvm_ops.graph.load import ModelSource
 from tvm_ops.graph.support import Refusal
@@ -52,7 +52,7 @@ def examine(
     targets.find(target)
     loaded = load.load(model)
     found, graph = support.all_refusals(loaded), loaded.graph
-    refused = {node for node in graph.all_nodes() if support.refusals_in_model(node)}
+    refused = {node for node in support.certain_nodes(graph) if support.refusals_in_model(node)}
     unbound = {value: reason for value in graph.inputs if (reason := load.input_fault(value, shapes or {}))}
     found += [Refusal(None, None, reason) for value, reason in unbound.items() if not support.port_refusal(value)]
     for value in unbound:
@@ -85,5 +85,5 @@ def _inference_refusals(graph: ir.Graph, refused: set[ir.Node], unknown: set[ir.
             except Error as error:
                 reason = str(error).removeprefix(f"{values.label(node)}: ")
                 found.append(Refusal(failure.node, failure.operator, reason))
-        unknown.update(results)
+        unknown.update(map(edit.current, results))
     return found

@@ -44,10 +44,18 @@ def graph_text(graph: ir.Graph, names: Names | None = None, indent: str = "") ->
 def groups_text(graph: ir.Graph) -> str:
     names = Names()
     graph_text(graph, names)
+    return "\n".join(_group_lines(graph, names))
+
+
+def _group_lines(graph: ir.Graph, names: Names) -> list[str]:
     lines = []
     for group in fuse(graph):
         if isinstance(group, Group):
             operators = " ".join(call.operator.full_name for call in group.calls)
             results, inputs = ", ".join(map(names.define, group.outputs)), ", ".join(map(names.use, group.inputs))
             lines.append(f"{results} = [{operators}]({inputs})  # {group.label}")
-    return "\n".join(lines)
+            continue
+        for body in values.bodies(group):
+            inside = (f"  {line}" for line in _group_lines(body, names))
+            lines += [f"{name_of(group)} {{  # {values.label(group)}", *inside, "}"]
+    return lines

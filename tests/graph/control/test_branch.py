@@ -110,3 +110,12 @@ def test_images_pass_through_branches_inside_a_loop():
     inputs = {"x": floats(2, 8, 12, 9), "n": np.array(4)}
     model = make_model(body, inputs, w=floats(8, 8, 3, 3), go=np.array(True), two=np.int64(2))
     assert_matches(build(model), model, inputs)
+
+
+def test_validation_reports_only_branches_that_can_be_taken():
+    body = HAS_ONE_ROW + if_("a", "c", "pa = Relu(x)", "qa = other.Unknown(x)") + " y = Neg(a)"
+    model = make_model(body, {"x": floats(1, 3)}, domains={"other": 1}, shapes=OPEN)
+    assert tvm_ops.validate(model, shapes={"x": (1, 3)}) == []
+    for shapes in ({"x": (2, 3)}, {}):
+        (refusal,) = tvm_ops.validate(model, shapes=shapes)
+        assert "other.Unknown" in refusal.reason
