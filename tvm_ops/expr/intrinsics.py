@@ -104,7 +104,8 @@ def define_overflow(root: Any) -> Any:
 def _wrapped(kind: type, a: Expr, b: Expr) -> Expr:
     """In twice the bits nothing overflows. LLVM narrows the operation again, and then lets it wrap."""
     bits = tvm_ffi.dtype(dtype_of(a)).bits
-    signed = (call(f"int{bits}", "tirx.reinterpret", operand) for operand in (a, b))
+    # TVM takes a reinterpreted constant 0 for a null pointer.
+    signed = (x if isinstance(x, tirx.IntImm) else call(f"int{bits}", "tirx.reinterpret", x) for x in (a, b))
     widened = (tirx.Cast(f"int{2 * bits}", operand) for operand in signed)
     return tirx.Cast(dtype_of(a), kind(*widened))
 
