@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import onnx
 import pytest
 
@@ -52,6 +53,14 @@ def test_goes_on_after_a_fault_and_does_not_blame_what_follows_it():
     wanted = {"a": "differ", "b": "axis 5", "c": "one type", "d": "did you mean Relu?", "e": "'slope'", "f": "constant"}
     assert found.keys() == wanted.keys()
     assert [node for node in wanted if wanted[node] not in found[node]] == []
+
+
+def test_names_each_node_of_a_branch_that_can_be_taken():
+    branches = "<then_branch = t () => (q) { p = Nag(x) q = Nog(p) }, else_branch = e () => (r) { r = Neg(x) }>"
+    body, false = f"y = If(c) {branches}", np.array(False)
+    assert reasons(make_model(body, X | {"c": false})).keys() == {"p", "q"}
+    assert reasons(make_model(f"c = Nig(x) {body}", X)).keys() == {"c", "p", "q"}
+    assert reasons(make_model(body, X, c=false)) == {}
 
 
 def test_takes_the_shapes_that_compile_takes():

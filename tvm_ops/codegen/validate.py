@@ -76,6 +76,13 @@ def _inference_refusals(graph: ir.Graph, refused: set[ir.Node], unknown: set[ir.
     for node in list(graph):
         within = [node, *(inner for body in values.bodies(node) for inner in body.all_nodes())]
         results, failure = list(node.outputs), Refusal.of(node, "")
+        # These count unless inference shows that their branches are never taken.
+        in_branches = [
+            Refusal.of(each, reason)
+            for each in within
+            if each not in refused and node.graph is not None
+            for reason in support.refusals_in_model(each)
+        ]
         if refused.isdisjoint(within) and unknown.isdisjoint(value for each in within for value in each.inputs):
             try:
                 inference.node(node)
@@ -84,6 +91,8 @@ def _inference_refusals(graph: ir.Graph, refused: set[ir.Node], unknown: set[ir.
                 pass
             except Error as error:
                 reason = str(error).removeprefix(f"{values.label(node)}: ")
-                found.append(Refusal(failure.node, failure.operator, reason))
+                if not (in_branches and isinstance(error, support.Unsupported)):
+                    found.append(Refusal(failure.node, failure.operator, reason))
+        found += in_branches
         unknown.update(map(edit.current, results))
     return found
