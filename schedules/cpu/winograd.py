@@ -64,15 +64,14 @@ class Winograd(TiledImplementation):
         cpu, (filters, channels, *_) = problem.target, problem.operands[1].shape
         for outputs in (4, 2):
             positions, patches = (outputs + _TAPS - 1) ** 2, dims.product(_grid(problem, outputs))
+            weight_bytes = 4 * positions * channels * filters
+            # Handing the transformed input to another core can cost more than reading all weights on each.
+            shares_input = weight_bytes > 5 * cpu.l2_bytes and dims.estimate(patches) < 2 * filters
+            # Weights that don't stay in L2 are read again for each block, so then a block takes most of it.
+            room = cpu.l2_bytes // 4 if weight_bytes <= cpu.l2_bytes else cpu.l2_bytes * 3 // 4
             for tile in register_tiles(cpu, patches, filters):
-                shares_input = (
-                    4 * positions * channels * filters > cpu.l2_bytes and dims.estimate(patches) < 2 * filters
-                )
-                if shares_input:
-                    block = cpu.l2_bytes // (2 * 4 * positions * tile.rows * tile.columns)
-                else:
-                    block = cpu.l2_bytes // (4 * 4 * positions * tile.rows * (channels + tile.columns))
-                yield cls(outputs, tile, max(2, block), shares_input)
+                tile_bytes = 4 * positions * tile.rows * (tile.columns + (0 if shares_input else channels))
+                yield cls(outputs, tile, max(2, room // tile_bytes), shares_input)
 
     def cost(self, problem: Problem) -> float:
         filters, channels, *_ = problem.operands[1].shape
@@ -87,7 +86,9 @@ class Winograd(TiledImplementation):
         multiplying = overlapped(
             positions * self.tile.cycles(patches, filters, channels), weights / DRAM_BYTES_PER_CYCLE
         )
-        return float(transforming + multiplying)
+        # With few tasks, an odd one leaves a core idle.
+        tasks = blocks * (math.ceil(filters / self.tile.columns) if self.shares_input else 1)
+        return float((transforming + multiplying) * (tasks + tasks % 2) / tasks)
 
     def emit(self, problem: Problem) -> None:
         super().emit(problem)
