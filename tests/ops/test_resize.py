@@ -62,7 +62,9 @@ def test_an_infinity_stays_in_its_own_channel_when_scales_come_at_run_time():
     x = floats(2, 3, 4)
     x[0, 1] = np.inf
     inputs = {"x": x, "s": np.float32([1, 1, 2])}
-    check('y = Resize<mode="linear">(x, "", s)', inputs, reference=with_onnx_reference)
+    y = build(make_model('y = Resize<mode="linear">(x, "", s)', inputs))(inputs)["y"]
+    assert np.isposinf(y[0, 1]).all()
+    assert np.isfinite(y).sum() == y.size - y[0, 1].size
 
 
 @pytest.mark.parametrize("scale", [0, -1, np.nan, 1e30])

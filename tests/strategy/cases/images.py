@@ -1,4 +1,5 @@
-from tests.strategy.cases.floats import normal, open_image, size, some
+from tests.strategy.cases.floats import convolution_case, normal, open_image, size, some, window
+from tvm_ops.schedules.cpu.few_filters import FewFilters
 from tvm_ops.schedules.cpu.transposed_convolution import PhasedConvolution
 
 
@@ -19,4 +20,11 @@ def phases(rng):
     }
 
 
-CASES = {PhasedConvolution: phases}
+def few_filters(rng):
+    groups, depth = int(rng.choice([1, 1, 2])), int(rng.choice([8, 12, 24, 32]))
+    attributes, kernel, image = window(rng, int(rng.choice([1, 2])))
+    x = normal(rng, size(rng, most=2), groups * depth, *image)
+    return convolution_case(rng, f"{attributes}, group={groups}", x, groups * size(rng, most=3), depth, kernel)
+
+
+CASES = {FewFilters: few_filters, PhasedConvolution: phases}
