@@ -83,7 +83,7 @@ def test_initializers_can_be_overridden_call_by_call(ort):
 
 def test_inputs_without_a_rank_and_scalars_take_any(ort):
     session = ort.InferenceSession(MODEL)
-    for k, s in ((np.array(3), np.ones(1)), (ints(1, 2, 3), np.array(2.0))):
+    for k, s in ((np.array(3), np.ones(1)), (ints(1, 2, 3), np.array(2.0)), (ints(), np.ones((2, 3)))):
         z, t = session.run(["z", "t"], FEEDS | {"k": k, "s": s})
         assert_array_equal(z, -k, strict=True)
         assert_array_equal(t, -s, strict=True)

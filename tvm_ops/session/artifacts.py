@@ -39,7 +39,10 @@ class Artifacts:
         overridden = tuple(each.name for each in self._source.interface.overridable if each.name in feeds)
         kept = tuple(each for each in self._base.values if each.name not in overridden)
         variant = Variant(overridden, self._base.shapes, kept)
-        needs = Needs("its feeds differ from its declared inputs", [n for n in self._scalars if feeds[n].ndim])
+        # Applications often feed a scalar as an array of one element, and operators that take it must know that size.
+        ranks = [name for name in self._scalars if feeds[name].size != 1]
+        shapes = [name for name in self._scalars if feeds[name].size == 1 and feeds[name].ndim]
+        needs = Needs("its feeds differ from its declared inputs", ranks, shapes)
         while True:
             variant = variant.meeting(needs, feeds)
             if isinstance(entry := self._entries.get(variant) or self._entry(variant, needs.reason), Model):
