@@ -11,6 +11,7 @@ import onnx_ir as ir
 from tvm_ops import plugins, strategy
 from tvm_ops.errors import Error
 from tvm_ops.graph import exclusions, replacements, support
+from tvm_ops.graph.control.scope import STRUCTURAL
 from tvm_ops.graph.suggestions import did_you_mean
 from tvm_ops.ops import registry
 from tvm_ops.ops.registry import DIALECT, Operator, Pattern
@@ -121,6 +122,8 @@ def _ranges(domain: str, name: str) -> list[tuple[int, int | None]]:
 def _definition(operator: Operator | None, schema: onnx.defs.OpSchema | None) -> str:
     if operator is None:
         return "ONNX's function body" if schema and support.has_body(schema) else "the compiler"
+    if operator.function in STRUCTURAL:
+        return "the compiler"
     if operator.pattern == Pattern.FOREIGN and not operator.is_built_in:
         return "C function"
     return "other operators" if operator.pattern == Pattern.COMPOSITE else "tensor expression"
