@@ -19,8 +19,8 @@ def check(folder, dtype, body, inputs, roundings, **weights):
         return arrays
 
     wide_inputs = converted(inputs, dtype, "float32")
-    wide = make_model(body, wide_inputs, opset=22, **converted(weights, dtype, "float32"))
-    model = make_model(body, converted(inputs, dtype), opset=22, **converted(weights, dtype))
+    wide = make_model(body, wide_inputs, opset=23, **converted(weights, dtype, "float32"))
+    model = make_model(body, converted(inputs, dtype), opset=23, **converted(weights, dtype))
     path = tvm_ops.compile(model, folder / "model.so")
     got = tvm_ops.load(path)(converted(inputs, dtype))["y"]
     assert got.dtype == dtype
@@ -49,6 +49,12 @@ def test_a_convolutional_block_keeps_its_kernels(tmp_path, dtype):
     path, _ = check(tmp_path, dtype, body, {"x": floats(1, 3, 10, 10)}, 3, **weights)
     wanted = ["DirectConvolution", "DepthwiseConvolution", "DirectConvolution", "Reduction"]
     assert [name for name in kernels(tvm_ops.load(path)) if name != "Elementwise"] == wanted
+
+
+def test_the_standard_attention_is_fused(tmp_path, dtype):
+    inputs = {"x": floats(1, 2, 9, 16), "m": floats(9, 9)}
+    body = "y = Attention<is_causal=1>(x, x, x, m)"
+    assert "Attention" in kernels(tvm_ops.load(check(tmp_path, dtype, body, inputs, 1.01)[0]))
 
 
 def test_a_transformer_is_recognised(tmp_path, dtype):

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from tvm_ops.errors import Error
-from tvm_ops.expr import dims
+from tvm_ops.expr import dims, dtypes
 from tvm_ops.expr.requirements import require, require_equal
 from tvm_ops.graph import values
 from tvm_ops.graph.values import Builder
@@ -40,10 +40,20 @@ def attention(
     if min(left_window_size, right_window_size) < -1:
         raise Error("a window's size must be -1 or more")
     types = {values.info(x).dtype for x in (queries, value_rows, attn_mask) if x is not None} - {"bool"}
-    if types != {"float32"} or softcap or softmax_precision != ir.DataType.FLOAT or outputs > 3:
+    if (
+        len(types) > 1
+        or types.isdisjoint(dtypes.AS_FLOAT32)
+        or softcap
+        or softmax_precision != ir.DataType.FLOAT
+        or outputs > 3
+    ):
         return None
-    q, k, v = _heads(op, queries, q_num_heads), _heads(op, keys, kv_num_heads), _heads(op, value_rows, kv_num_heads)
-    batch, heads, length, depth = values.info(q).shape
+    q, k, v = (
+        in_heads(op, queries, q_num_heads),
+        in_heads(op, keys, kv_num_heads),
+        in_heads(op, value_rows, kv_num_heads),
+    )
+    batch, _, length, depth = values.info(q).shape
     if scale is None and not isinstance(depth, int):
         return None
     if past_key is not None:
@@ -53,25 +63,30 @@ def attention(
         sizes = [batch, length, values.info(k).shape[2], 0 if past_key is None else values.info(past_key).shape[2]]
         bias = op(f"{DIALECT}.AttentionBias", sizes, attn_mask, nonpad_kv_seqlen, behind=left_window_size, ahead=ahead)
     may_see_nothing = attn_mask is not None or nonpad_kv_seqlen is not None or left_window_size >= 0
-    y = _grouped(op, q, k, v, bias, 1 / math.sqrt(max(depth, 1)) if scale is None else scale, may_see_nothing)
+    y = grouped(op, q, k, v, bias, 1 / math.sqrt(max(depth, 1)) if scale is None else scale, may_see_nothing)
     if values.info(queries).rank == 3:
-        merged = [batch, length, heads * values.info(y).shape[3]]
-        y = op("Reshape", op("Transpose", y, perm=[0, 2, 1, 3]), merged, allowzero=1)
+        y = merged(op, y)
     return [y, op("Identity", k), op("Identity", v)]
 
 
-def _heads(op: Builder, x: ir.Value, count: int | None) -> ir.Value:
+def in_heads(op: Builder, x: ir.Value, count: int | None) -> ir.Value:
     """By [batch, head, position, feature]."""
     shape = values.info(x).shape
     if len(shape) == 4:
         return x
     if len(shape) != 3 or count is None or count < 1:
-        raise Error("Q, K and V must have rank 4, or rank 3 with q_num_heads and kv_num_heads")
+        raise Error("Q, K and V must have rank 4, or rank 3 with a positive number of heads")
     split = op("Reshape", x, [*shape[:2], count, shape[2] // count], allowzero=1)
     return op("Transpose", split, perm=[0, 2, 1, 3])
 
 
-def _grouped(
+def merged(op: Builder, x: ir.Value) -> ir.Value:
+    """The inverse of `in_heads`."""
+    batch, heads, length, width = values.info(x).shape
+    return op("Reshape", op("Transpose", x, perm=[0, 2, 1, 3]), [batch, length, heads * width], allowzero=1)
+
+
+def grouped(
     op: Builder, q: ir.Value, k: ir.Value, v: ir.Value, bias: ir.Value | None, scale: float, may_see_nothing: bool
 ) -> ir.Value:
     """Heads that share keys and values get an axis of their own, along which those broadcast without a copy."""
@@ -88,7 +103,7 @@ def _grouped(
     bias = None if bias is None else in_groups(bias)
     y = op(f"{DIALECT}.Attention", in_groups(q), columns, in_groups(v), bias, scale=float(scale))
     if may_see_nothing:
-        is_blind = op("Equal", op("ReduceMax", bias, [4]), np.float32(-np.inf))
-        y = op("Where", is_blind, np.float32(0), y)
+        is_blind = op("Equal", op("ReduceMax", bias, [4]), np.array(-np.inf, values.info(bias).dtype))
+        y = op("Where", is_blind, np.zeros((), values.info(y).dtype), y)
     batch, _, _, *matrix = values.info(y).shape
     return op("Reshape", y, [batch, heads, *matrix], allowzero=1)

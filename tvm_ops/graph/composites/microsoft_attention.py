@@ -10,27 +10,12 @@ from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.requirements import require, require_equal
 from tvm_ops.graph import values
+from tvm_ops.graph.composites.attention import grouped, in_heads, merged
 from tvm_ops.graph.composites.microsoft import MICROSOFT, counting, number, plus, refuse, require_sizes, shape_of_rank
 from tvm_ops.graph.values import Builder
-from tvm_ops.ops.registry import Dims, Pattern, operator
+from tvm_ops.ops.registry import DIALECT, Dims, Pattern, operator
 
 _INT64 = ir.DataType.INT64
-
-
-def _in_heads(op: Builder, x: ir.Value, heads: int) -> ir.Value:
-    """By [batch, head, position, feature]. One of rank 4 is so already."""
-    batch, length, *width = shape_of_rank(x, "a query, key or value", 3, 4)
-    if len(width) == 2:
-        return x
-    if heads < 1:
-        raise Error(f"there are {heads} heads, and there must be at least one")
-    split = op("Reshape", x, [batch, length, heads, width[0] // heads], allowzero=1)
-    return op("Transpose", split, perm=[0, 2, 1, 3])
-
-
-def _merged(op: Builder, x: ir.Value) -> ir.Value:
-    batch, heads, length, width = values.info(x).shape
-    return op("Reshape", op("Transpose", x, perm=[0, 2, 1, 3]), [batch, length, heads * width], allowzero=1)
 
 
 def _padding_bias(op: Builder, mask: ir.Value, q: ir.Value, keys: Dim, penalty: float) -> ir.Value:
@@ -63,18 +48,23 @@ def _attend(
     is_causal: int,
 ) -> list[ir.Value]:
     """The result, and all the keys and values so far."""
-    q, k, v = (_in_heads(op, x, heads) for x in projections)
-    keys = values.info(k).shape[2] + (0 if past[0] is None else shape_of_rank(past[0], "the past", 4)[2])
+    q, k, v = (in_heads(op, x, heads) for x in projections)
+    (batch, _, queries, depth), new_keys = values.info(q).shape, values.info(k).shape[2]
+    if (past[0] is None) != (past[1] is None):
+        raise Error("past_key and past_value go together")
+    if not scale and not isinstance(depth, int):
+        raise Error("the scale depends on the size of a head, which is open; fix it")
+    k, v = (new if old is None else op("Concat", old, new, axis=2) for old, new in zip(past, (k, v)))
+    keys = values.info(k).shape[2]
     if bias is not None:
         require_equal(shape_of_rank(bias, "attention_bias", 4)[3], keys, "attention_bias and the keys differ in length")
     if mask is not None:
         bias = plus(op, _padding_bias(op, mask, q, keys, penalty), bias)
-    # A lone query sees all keys, even with no past to tell where it stands.
-    queries, new_keys = values.info(q).shape[2], values.info(k).shape[2]
-    if is_causal := int(bool(is_causal) and not dims.is_constant(queries, 1)):
-        require(dims.choose(queries == 1, new_keys, 1) == 1, "one causal query meets several new keys; fix its length")
-    y, *present = op("Attention", q, k, v, bias, *past, outputs=3, is_causal=is_causal, scale=scale or None)
-    return [_merged(op, y), *present]
+    if is_causal:
+        # A lone query sees all keys, even with no past to tell where it stands.
+        sizes = [batch, queries, keys, dims.choose(queries == 1, keys, keys - new_keys)]
+        bias = op(f"{DIALECT}.AttentionBias", sizes, bias, behind=-1, ahead=0)
+    return [merged(op, grouped(op, q, k, v, bias, scale or max(depth, 1) ** -0.5, may_see_nothing=False)), k, v]
 
 
 @operator("Attention", Pattern.COMPOSITE, domain=MICROSOFT)
@@ -225,7 +215,7 @@ def group_query_attention(
     counts = num_heads, kv_num_heads, kv_num_heads
     if key is None or value is None:
         query, key, value = op("Split", query, [width // sum(counts) * n for n in counts], outputs=3, axis=2)
-    q, k, v = (_in_heads(op, x, count) for x, count in zip((query, key, value), counts))
+    q, k, v = (in_heads(op, x, count) for x, count in zip((query, key, value), counts))
 
     # The first prompt starts at 0, and may be padded at its end. Later steps end where seqlens_k says.
     ends = op("Add", op("Cast", op("Reshape", seqlens_k, [batch]), to=_INT64), np.int64(1))
@@ -245,4 +235,4 @@ def group_query_attention(
         is_seen = op("And", is_seen, op("Less", distance, np.int64(local_window_size)))
     bias = op("Where", is_seen, attention_bias or number(0, q), number(-np.inf, q))
     used = (op("Slice", each, [0], [total], [2]) for each in present)
-    return [_merged(op, op("Attention", q, *used, bias, scale=scale or None, softcap=softcap)), *present]
+    return [merged(op, op("Attention", q, *used, bias, scale=scale or None, softcap=softcap)), *present]

@@ -143,7 +143,9 @@ def product_scale(op: Builder, a: ir.Value, a_scale: ir.Value, b: ir.Value, b_sc
 
 def requantized(op: Builder, sums: ir.Value, scale: ir.Value, y_scale: ir.Value, y_zero: ir.Value) -> ir.Value:
     multiplier = op("Div", scale, float32(op, per_tensor(op, y_scale, "y_scale")))
-    return op(f"{DIALECT}.Requantize", op(f"{DIALECT}.Dequantize", sums, multiplier), per_tensor(op, y_zero, "y_zero_point"))
+    return op(
+        f"{DIALECT}.Requantize", op(f"{DIALECT}.Dequantize", sums, multiplier), per_tensor(op, y_zero, "y_zero_point")
+    )
 
 
 @operator("QLinearMatMul", Pattern.COMPOSITE)
