@@ -72,3 +72,8 @@ def test_a_bad_scale_is_refused_at_run_time(scale):
     inputs = {"x": floats(4), "s": np.float32([scale])}
     with pytest.raises(tvm_ops.Error, match="a scale is not positive, or is too large"):
         build(make_model('y = Resize(x, "", s)', inputs))(inputs)
+
+
+def test_the_shifted_transform_leaves_unscaled_axes_alone():
+    body = 'y = Resize<coordinate_transformation_mode="tf_half_pixel_for_nn", nearest_mode="ceil">(x, none, s)'
+    check(body, {"x": floats(2, 3, 4, 5), "s": np.float32([1, 1, 2, 3])}, opset=11, none=np.float32([]))

@@ -86,7 +86,10 @@ class Axis:
             return half * (real(self.size) - self._unscaled(real(self.resized))) + center - half
         if self.transform == "pytorch_half_pixel":
             return select(is_several, center - half, 0)
-        return center if self.transform == _SHIFTED else center - half
+        if self.transform == _SHIFTED:
+            # An axis that keeps its size is left alone, also where that shows only at run time.
+            return select(tirx.EQ(real(self.new), real(self.old)), real(output), center)
+        return center - half
 
     def _unscaled(self, length: Expr) -> Expr:
         exact = length * real(self.old) / real(self.new)
