@@ -22,6 +22,14 @@ def test_integers_wrap_around_even_when_fused(dtype):
     check(body, inputs, "grew, shrank, halved, larger", two=np.array(2, dtype), reference=with_onnx_reference)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64"])
+def test_negating_the_lowest_integer_wraps(dtype):
+    inputs = {"x": extremes(dtype), "d": np.full(24, -1, dtype)}
+    results = build(make_model("n = Neg(x) q = Div(x, d) a = Abs(x) r = Mod(x, d)", inputs, "n, q, a, r"))(inputs)
+    for got, wanted in zip(results.values(), (-inputs["x"], -inputs["x"], abs(inputs["x"]), 0), strict=True):
+        np.testing.assert_array_equal(got, wanted)
+
+
 def test_integer_powers_are_exact():
     base, exponent = ints(3, 7, -3, 2, 0, -1, -1, 1, 5, -1), ints(39, 22, 39, 62, 0, -3, -4, -9, -1, 2**40 + 1)
     inputs = {"x": base, "n": exponent}

@@ -96,6 +96,11 @@ def test_floats_out_of_an_integers_range_have_a_definite_value():
     assert (uint32[5], uint64[6]) == (3_000_000_000, 2**63)
 
 
+def test_floats_truncate_to_sub_byte_integers():
+    x = np.float32([-9, -8.5, -0.5, 7.5, 8, np.nan])
+    assert casts(x, ["int4"])[0].astype(np.int8).tolist() == [0, -8, 0, 7, 0, 0]
+
+
 def test_bit_cast_keeps_the_payloads_of_nan():
     bits = np.arange(1 << 16, dtype=np.uint16)
     for got in casts(bits.view(np.float16), ["bfloat16", "int16"], operator="BitCast"):

@@ -30,6 +30,10 @@ def converted(value: Expr, dtype: str, saturate: bool = False, round_mode: str =
     wide = dtypes.arithmetic(dtype)
     if wide == "bool":
         return value != like(0, value)
+    if dtypes.width(dtype) < 8 and not dtypes.is_float(dtype) and dtypes.is_float(dtype_of(value)):
+        # The standard leaves a float that is out of range undefined. It becomes 0, as in ml_dtypes.
+        facts = ml_dtypes.iinfo(dtype)
+        return let(value, lambda v: cast(select(tirx.all(v > facts.min - 1, v < facts.max + 1), v, 0), wide))
     if wide == dtype or not dtypes.is_float(dtype):
         return cast(value, wide)
     value = _rounded_to_odd(value)
