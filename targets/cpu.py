@@ -42,6 +42,7 @@ CPUS = {
         Cpu("x86-avx512", "x86_64", "x86-64-v4", _X86_64_V4, 64, 32, 32 * KIB, 1024 * KIB),
         Cpu("x86-avx2", "x86_64", "x86-64-v3", _X86_64_V3, 32, 16, 32 * KIB, 512 * KIB),
         Cpu("x86-sse2", "x86_64", "x86-64", (), 16, 16, 32 * KIB, 256 * KIB),
+        Cpu("arm-neon-dotprod", "aarch64", "generic", ("asimddp",), 16, 32, 32 * KIB, 512 * KIB, ("+neon", "+dotprod")),
         Cpu("arm-neon", "aarch64", "generic", (), 16, 32, 32 * KIB, 512 * KIB, ("+neon",)),
     )
 }

@@ -9,9 +9,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from onnx.reference import ReferenceEvaluator
 
 import tvm_ops
+from tvm_ops import emulation, targets
+from tvm_ops.targets.host import runnable
 
 
 def floats(*shape, seed=0):
@@ -33,9 +36,18 @@ def make_model(body, inputs, outputs="y", *, opset=20, shapes=None, domains=None
     return model
 
 
+def require_arm(target):
+    """Skip the test unless that ARM target runs here, natively or under qemu."""
+    try:
+        if targets.find(target) not in runnable():
+            emulation.emulator(emulation.CORES[target])
+    except tvm_ops.Error as error:
+        pytest.skip(str(error))
+
+
 def build(model, threads=2, **options):
     with tempfile.TemporaryDirectory() as folder:
-        return tvm_ops.load(tvm_ops.compile(model, Path(folder, "model.so"), **options), threads)
+        return emulation.load(tvm_ops.compile(model, Path(folder, "model.so"), **options), threads)
 
 
 def with_onnxruntime(model, inputs):

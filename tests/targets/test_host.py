@@ -16,6 +16,7 @@ HASWELL = "fpu sse4_2 popcnt avx avx2 fma f16c bmi1 bmi2 abm movbe"
         ("x86_64", f"flags\t\t: {HASWELL} avx512f avx512cd", "x86-avx2"),
         ("x86_64", "flags\t\t: fpu sse4_2 avx", "x86-sse2"),
         ("aarch64", "Features\t: fp asimd", "arm-neon"),
+        ("aarch64", "Features\t: fp asimd atomics fphp asimdhp asimdrdm asimddp", "arm-neon-dotprod"),
     ],
 )
 def test_the_best_target_that_the_flags_allow(monkeypatch, machine, line, best):

@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from tvm_ops import emulation
 from tvm_ops.cli import options as shared
 from tvm_ops.cli import reference
+from tvm_ops.emulation import Runnable
 from tvm_ops.graph import load, values
-from tvm_ops.runtime.model import Array, Model
+from tvm_ops.runtime.model import Array
 
 _TOLERANCE = 1e-4
 _NARROW_TOLERANCE = 2e-2
@@ -55,7 +57,14 @@ def difference(ours: Array, theirs: Array, tolerance: float | None) -> Differenc
     return Difference(float(np.abs(ours[finite] - theirs[finite]).max(initial=0) / scale), tolerance)
 
 
-def compare(model: Model, source: Path, feeds: Mapping[str, Array], tolerance: float | None) -> dict[str, Difference]:
+def compile_and_load(source: Path, options: argparse.Namespace) -> Runnable:
+    with tempfile.TemporaryDirectory() as folder:
+        return emulation.load(shared.compile_to(source, Path(folder, "model.so"), options), options.threads)
+
+
+def compare(
+    model: Runnable, source: Path, feeds: Mapping[str, Array], tolerance: float | None
+) -> dict[str, Difference]:
     ours, theirs = model(feeds), reference.onnxruntime(source, model.threads, optimize=False)(feeds)
     return {port.name: difference(ours[port.name], each, tolerance) for port, each in zip(model.outputs, theirs)}
 
@@ -67,7 +76,7 @@ def first_node_that_differs(options: argparse.Namespace, feeds: Mapping[str, Arr
     def differs(last: int) -> bool:
         with tempfile.TemporaryDirectory() as folder:
             _save_part(options.model, last + 1, part := Path(folder, "part.onnx"))
-            found = compare(shared.compile_and_load(part, options), part, feeds, options.tolerance)
+            found = compare(compile_and_load(part, options), part, feeds, options.tolerance)
         return not all(each.is_allowed for each in found.values())
 
     first = bisect.bisect_left(range(len(nodes)), True, key=differs)

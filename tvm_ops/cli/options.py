@@ -2,12 +2,12 @@
 
 import argparse
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import tvm_ops
 from tvm_ops.cli import arrays
+from tvm_ops.runtime.model import Signature
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
@@ -56,12 +56,7 @@ def compile_to(model: Any, output: Path, options: argparse.Namespace) -> Path:
     )
 
 
-def compile_and_load(model: Any, options: argparse.Namespace) -> tvm_ops.Model:
-    with tempfile.TemporaryDirectory() as folder:
-        return tvm_ops.load(compile_to(model, Path(folder, "model.so"), options), options.threads)
-
-
-def feeds_for(model: tvm_ops.Model, options: argparse.Namespace) -> dict[str, Any]:
+def feeds_for(model: Signature, options: argparse.Namespace) -> dict[str, Any]:
     if options.inputs:
         return arrays.read(options.inputs)
     return arrays.random(model.inputs, dict(options.shape), dict(options.dim))

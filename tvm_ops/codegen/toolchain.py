@@ -79,6 +79,12 @@ def link_bare(object_file: bytes) -> bytes:
         return _zig(folder, "ld.lld", "-shared", "-Bsymbolic", "kernel.o")
 
 
+def link_program(source: str, target: Cpu) -> bytes:
+    """An executable that loads artifacts."""
+    with _workshop({"program.c": source.encode()}) as folder:
+        return _zig(folder, "cc", *_for(target), "-O2", "-s", f"-I{_RUNTIME}", "program.c", "-ldl", "-lpthread")
+
+
 def _for(target: Cpu) -> tuple[str, ...]:
     return "-target", f"{target.triple}.{_OLDEST_GLIBC}", "-mcpu=baseline"
 

@@ -41,20 +41,50 @@ def load(path: StrPath, threads: int | None = None) -> "Model":
     `threads` is the most that one call uses: by default, as many as the CPU affinity and the container's quota allow.
     """
     require_linux()
-    if threads is not None and not (isinstance(threads, int | np.integer) and 1 <= threads <= MOST_THREADS):
-        raise Error(f"threads is {threads!r}, and must be a whole number from 1 to {MOST_THREADS}")
+    check_threads(threads)
     with file_errors("read", path), Path(path).open("rb") as file:
         return Model(Loaded(file, os.fspath(path)), threads)
 
 
-class Model:
+def check_threads(threads: int | None) -> None:
+    if threads is not None and not (isinstance(threads, int | np.integer) and 1 <= threads <= MOST_THREADS):
+        raise Error(f"threads is {threads!r}, and must be a whole number from 1 to {MOST_THREADS}")
+
+
+class Signature:
+    """What an artifact takes and gives."""
+
+    def __init__(self, description: dict[str, Any]) -> None:
+        self.description = description
+        self.inputs, self.outputs = ([*map(_port, description[side])] for side in ("inputs", "outputs"))
+
+    def arrays(self, feeds: Mapping[str, Any]) -> list[Array]:
+        """A dense array for each input, in order."""
+        if not isinstance(feeds, Mapping) or set(feeds) != {port.name for port in self.inputs}:
+            raise self._wrong_names(feeds)
+        return [_dense(feeds[port.name], port) for port in self.inputs]
+
+    def check_shapes(self, shapes: list[tuple[int, ...]]) -> None:
+        for port, shape in zip(self.inputs, shapes):
+            if len(shape) != len(port.shape) or any(isinstance(n, int) and n != m for n, m in zip(port.shape, shape)):
+                raise Error(f"the input {port.name!r} has the shape {list(shape)}, and must have {list(port.shape)}")
+
+    def _wrong_names(self, feeds: object) -> Error:
+        wanted = [port.name for port in self.inputs]
+        if not isinstance(feeds, Mapping):
+            return Error(f"the inputs are a mapping from the names {wanted} to arrays, not {type(feeds).__name__}")
+        faults = [f"the input {name!r} is missing" for name in wanted if name not in feeds]
+        faults += [f"the model has no input {name!r}" for name in feeds if name not in wanted]
+        return Error(f"{'; '.join(faults)}; its inputs are {wanted}")
+
+
+class Model(Signature):
     """Call it with `{input name: array}` for `{output name: array}`. Any number of threads may call it at once."""
 
     def __init__(self, loaded: Loaded, threads: int | None) -> None:
+        super().__init__(loaded.description)
         self._loaded = loaded
         self.threads = int(threads or loaded.default_threads())
-        self.description: dict[str, Any] = loaded.description
-        self.inputs, self.outputs = ([*map(_port, self.description[side])] for side in ("inputs", "outputs"))
         self._pack = struct.Struct(f"{len(self.inputs) + len(self.outputs)}P").pack
         self._idle = [Context(loaded, self.threads)]
 
@@ -83,9 +113,7 @@ class Model:
             self._idle.append(context)
 
     def _prepare(self, context: Context, shapes: list[tuple[int, ...]]) -> None:
-        for port, shape in zip(self.inputs, shapes):
-            if len(shape) != len(port.shape) or any(isinstance(n, int) and n != m for n, m in zip(port.shape, shape)):
-                raise Error(f"the input {port.name!r} has the shape {list(shape)}, and must have {list(port.shape)}")
+        self.check_shapes(shapes)
         context.prepare(shapes)
 
     def _invoke(self, context: Context, arrays: list[Array]) -> dict[str, Array]:
@@ -109,7 +137,7 @@ class Model:
             self._idle.pop() if self._idle else Context(self._loaded, self.threads),
             np.zeros(len(self.description["kernels"])),
         )
-        arrays = [_dense(feeds[port.name], port) for port in self.inputs]
+        arrays = self.arrays(feeds)
         self._loaded.time_kernels(context.handle, seconds.ctypes.data)
         try:
             self._prepare(context, [array.shape for array in arrays])
@@ -118,14 +146,6 @@ class Model:
             self._loaded.time_kernels(context.handle, None)
             self._idle.append(context)
         return seconds
-
-    def _wrong_names(self, feeds: object) -> Error:
-        wanted = [port.name for port in self.inputs]
-        if not isinstance(feeds, Mapping):
-            return Error(f"the inputs are a mapping from the names {wanted} to arrays, not {type(feeds).__name__}")
-        faults = [f"the input {name!r} is missing" for name in wanted if name not in feeds]
-        faults += [f"the model has no input {name!r}" for name in feeds if name not in wanted]
-        return Error(f"{'; '.join(faults)}; its inputs are {wanted}")
 
 
 def _port(entry: Mapping[str, Any]) -> Port:

@@ -23,16 +23,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from tvm_ops.cli import comparison
+    from tvm_ops.emulation import Emulated
 
-    model = shared.compile_and_load(options.model, options)
+    model = comparison.compile_and_load(options.model, options)
     feeds = shared.feeds_for(model, options)
     differences = comparison.compare(model, options.model, feeds, options.tolerance)
     agrees = all(each.is_allowed for each in differences.values())
     culprit = None if agrees else comparison.first_node_that_differs(options, feeds)
+    core = model.core if isinstance(model, Emulated) else None
     if options.json:
         outputs = {name: each.as_json() for name, each in differences.items()}
-        print(json.dumps({"agrees": agrees, "outputs": outputs, "first_node_that_differs": culprit}, indent=2))
+        report = {"agrees": agrees, "outputs": outputs, "first_node_that_differs": culprit, "emulated_core": core}
+        print(json.dumps(report, indent=2))
     else:
         print(*(f"{name}: {each}" for name, each in differences.items()), sep="\n")
+        if core:
+            print(f"ran under emulation, on qemu's {core}")
     if not agrees:
         raise Error("the results differ from onnxruntime's" + (f", first at {culprit}" if culprit else ""))

@@ -36,8 +36,13 @@ int tvm_ops_cpu_has(const char *feature) {
   return 0;
 }
 #else
-/* No target needs more than NEON, which every aarch64 CPU has. */
-int tvm_ops_cpu_has(const char *feature) { return !strcmp(feature, "asimd"); }
+#include <sys/auxv.h>
+
+/* Every aarch64 CPU has NEON. The kernel reports only what all cores have. */
+int tvm_ops_cpu_has(const char *feature) {
+  enum { DOT_PRODUCT = 20 };
+  return !strcmp(feature, "asimddp") && getauxval(AT_HWCAP) >> DOT_PRODUCT & 1;
+}
 #endif
 
 /* Read up to two numbers from a file of a control group. The word `max`, for no limit, is no number. */

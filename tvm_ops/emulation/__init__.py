@@ -1,0 +1,110 @@
+"""Running an ARM artifact on another machine, under qemu. This shows results, and says nothing about speed."""
+
+import io
+import math
+import os
+import platform
+import shutil
+import struct
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import tvm_ops
+from tvm_ops import targets
+from tvm_ops.codegen import cache, toolchain
+from tvm_ops.errors import Error, file_errors
+from tvm_ops.files import StrPath
+from tvm_ops.runtime import artifact
+from tvm_ops.runtime.model import Array, Signature, check_threads
+from tvm_ops.targets.host import runnable
+
+# The oldest core of each kind, so that an instruction that the target does not promise is a fault.
+CORES = {"arm-neon": "cortex-a53", "arm-neon-dotprod": "cortex-a76"}
+
+_LOADER = "lib/ld-linux-aarch64.so.1"
+_SYSTEM_ROOTS = ("/usr/aarch64-linux-gnu", "/")
+_REFUSED = 1
+
+
+def emulator(core: str) -> list[str]:
+    """The start of a command that runs an aarch64 program on that core."""
+    qemu = shutil.which("qemu-aarch64") or shutil.which("qemu-aarch64-static")
+    roots = [os.environ.get("QEMU_LD_PREFIX"), *_SYSTEM_ROOTS]
+    root = next((each for each in roots if each and Path(each, _LOADER).exists()), None)
+    if not qemu or not root:
+        missing = [name for name, found in (("qemu-aarch64", qemu), ("glibc for aarch64", root)) if not found]
+        raise Error(
+            f"running ARM code on this {platform.machine()} machine needs {' and '.join(missing)}; on Debian or Ubuntu,"
+            " run `apt-get update && apt-get install qemu-user libc6-arm64-cross`. Elsewhere install qemu's user mode,"
+            f" and set QEMU_LD_PREFIX to a folder that has {_LOADER}"
+        )
+    return [qemu, "-cpu", core, "-L", root]
+
+
+class Emulated(Signature):
+    """Call it as a `tvm_ops.Model`. Each call is a new process, so nothing is kept from one to the next."""
+
+    def __init__(self, path: StrPath, threads: int | None = None, core: str | None = None) -> None:
+        check_threads(threads)
+        super().__init__(_describe(path))
+        self.threads = int(threads or 2)
+        self.core = core or CORES[self.description["target"]["name"]]
+        self._emulator = emulator(self.core)
+        with file_errors("copy", path):
+            self._folder = tempfile.TemporaryDirectory(prefix="tvm-ops-")
+            self._runner, self._library = Path(self._folder.name, "runner"), Path(self._folder.name, "model.so")
+            shutil.copyfile(path, self._library)
+            self._runner.write_bytes(_runner())
+            self._runner.chmod(0o700)
+
+    def __call__(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+        arrays = self.arrays(feeds)
+        self.check_shapes([array.shape for array in arrays])
+        sizes = [size for array in arrays for size in array.shape]
+        request = [_numbers(len(arrays), len(self.outputs), len(sizes), *sizes)]
+        request += [_numbers(array.nbytes) + array.tobytes() for array in arrays]
+        request += [_numbers(len(port.shape), port.dtype.itemsize) for port in self.outputs]
+        reply, results = io.BytesIO(self._run(b"".join(request))), {}
+        for port in self.outputs:
+            shape = struct.unpack(f"{len(port.shape)}q", reply.read(8 * len(port.shape)))
+            elements = bytearray(reply.read(math.prod(shape) * port.dtype.itemsize))
+            results[port.name] = np.frombuffer(elements, port.dtype).reshape(shape)
+        return results
+
+    def _run(self, request: bytes) -> bytes:
+        command = [*self._emulator, str(self._runner), str(self._library), str(self.threads)]
+        # A core file, if there is one, goes with the folder.
+        done = subprocess.run(command, input=request, capture_output=True, cwd=self._folder.name)
+        if done.returncode == _REFUSED:
+            raise Error(done.stderr.decode(errors="replace"))
+        if done.returncode:
+            raise RuntimeError(f"the emulated model ended with status {done.returncode}: {done.stderr!r}")
+        return done.stdout
+
+
+Runnable = tvm_ops.Model | Emulated
+
+
+def load(path: StrPath, threads: int | None = None) -> Runnable:
+    """Like `tvm_ops.load`, but an ARM artifact that this machine cannot run is emulated."""
+    is_foreign = _describe(path)["target"]["name"] in CORES.keys() - {cpu.name for cpu in runnable()}
+    return Emulated(path, threads) if is_foreign else tvm_ops.load(path, threads)
+
+
+def _describe(path: StrPath) -> dict[str, Any]:
+    with file_errors("read", path), Path(path).open("rb") as file:
+        return artifact.read(file, os.fspath(path)).description
+
+
+def _runner() -> bytes:
+    source, target = Path(__file__).with_name("runner.c").read_text(), targets.find("arm-neon")
+    return cache.cached(f"runner {cache.digest(source)}", lambda: toolchain.link_program(source, target))
+
+
+def _numbers(*numbers: int) -> bytes:
+    return struct.pack(f"{len(numbers)}q", *numbers)
