@@ -11,6 +11,7 @@ from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Dim, Shape
 from tvm_ops.expr.intrinsics import TENSOR_LOAD
 from tvm_ops.expr.walk import Expr, Var, dtype_of, find_all
+from tvm_ops.schedules.sizes import named
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Merged:
 
     def at(self, position: Dim) -> list[Dim]:
         """Indices for a row-major position in the whole shape."""
-        return self.indices(dims.unravel(position, self.extents))
+        return self.indices(dims.unravel(position, [*map(named, self.extents)]))
 
     def cut(self, axis: int) -> tuple["Merged", "Merged"]:
         """The axes before `axis`, and the rest."""

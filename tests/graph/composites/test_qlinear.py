@@ -8,7 +8,7 @@ from tests.support import build, floats, make_model, with_onnxruntime
 
 NODES = [
     "QLinearAdd(a, s, z, b, t, w, u, z)",
-    'QLinearMul(a, s, "", b, s, w, u)',
+    "QLinearMul(a, s, z, b, s, w, u)",
     "QLinearSigmoid(a, s, z, unit, w)",
     "QLinearLeakyRelu<alpha=0.2>(a, s, z, t, w)",
     "QLinearSoftmax<axis=1, opset=13>(a, s, z, unit, lowest)",
