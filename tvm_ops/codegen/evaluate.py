@@ -38,9 +38,9 @@ class Evaluator:
         arrays = [_dense(values.constant(value)) for value in group.inputs]
         if views.is_view(call) and (view := views.view(call, output, values.info(call.tensors[0]))):
             strides = [step * info.itemsize for step in view.steps]
-            return np.lib.stride_tricks.as_strided(
-                arrays[0].ravel()[view.start :], info.shape, strides, writeable=False
-            )
+            # As plain bits, since NumPy's array interface cannot describe every narrow type.
+            bits = arrays[0].ravel()[view.start :].view(f"uint{8 * info.itemsize}")
+            return np.lib.stride_tricks.as_strided(bits, info.shape, strides, writeable=False).view(info.dtype)
         layouts = [values.info(value) for value in (*group.inputs, output)]
         key = routine.signature(group, layouts)
         if key not in self._routines:

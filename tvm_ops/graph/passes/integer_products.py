@@ -33,9 +33,9 @@ class Quantized:
         if node is None:
             return None
         if name_of(node) == DEQUANTIZE:
-            x, scale, *zero = values.operands(node)
+            x, scale = values.operands(node)[:2]
             is_plain = values.info(x).dtype in dtypes and values.info(scale).dtype == "float32"
-            return cls(x, scale, *zero or [None]) if is_plain else None
+            return cls(x, scale, values.operand(node, 2)) if is_plain else None
         if name_of(node) not in ("Transpose", "Mul") or not values.is_constant(value):
             return None
         if (inner := cls.behind(op, node.inputs[0], dtypes)) is None:
