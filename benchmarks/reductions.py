@@ -109,11 +109,11 @@ def elements(dtype: str, size: str) -> np.ndarray:
 
 
 def fastest(call: Callable[[], object], budget: float = 0.03) -> float:
-    best, end = math.inf, time.perf_counter() + budget
-    while (start := time.perf_counter()) < end:
+    times, end = list[float](), time.perf_counter() + budget
+    while (start := time.perf_counter()) < end or len(times) < 2:
         call()
-        best = min(best, time.perf_counter() - start)
-    return best
+        times.append(time.perf_counter() - start)
+    return min(times)
 
 
 def bandwidths(threads: int) -> tuple[float, float]:

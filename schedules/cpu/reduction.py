@@ -24,13 +24,11 @@ from tvm_ops.schedules.cpu.row_nest import RowNest
 from tvm_ops.schedules.cpu.rows import NotRows, Rows
 from tvm_ops.schedules.problem import Implementation, Operand, Problem, Result
 from tvm_ops.schedules.sizes import named
-from tvm_ops.targets import Cpu
 
 # The steps that an accumulator takes in one part.
 _PART = 256
-# Where vectors run across rows, each step is a stream through memory, and a prefetcher follows only so many.
-_STREAMS = 8
-_MOST_STREAMS = 32
+# Across an open number of rows each step is a stream through memory, and a prefetcher follows only so many.
+_STRIDED_PART = 32
 # Several passes stay in one nest up to so many steps, if that leaves the threads enough tasks.
 _LONGEST_FUSED = 4096
 _ENOUGH_TASKS = 16
@@ -65,7 +63,7 @@ def add_rows(problem: Problem, result: Result) -> None:
         if isinstance(steps, int) and steps > longest:
             return _add_pass_by_pass(problem, result)
     elif _buffer_type(nest.rows.passes[0]):
-        part = _steps_in_part(nest, problem.target)
+        part = _PART if nest.is_along or isinstance(nest.columns, int) else _STRIDED_PART
         if not isinstance(steps, int):
             nest = RowNest(Rows(_after_parts(problem, result, nest, part)), problem.target)
         elif steps > 2 * part:
@@ -100,16 +98,6 @@ def _add_pass_by_pass(problem: Problem, result: Result) -> None:
 
 def _recomputed(stage: Tensor, sources: dict[int, Reader]) -> Reader:
     return lambda *indices: inline(body_at(stage, indices), sources)
-
-
-def _steps_in_part(nest: RowNest, cpu: Cpu) -> int:
-    if nest.is_along or dims.is_constant(nest.chunks, 1):
-        return _PART
-    span = dims.product([*nest.steps, nest.columns, dtypes.itemsize(dtype_of(nest.rows.passes[0][0]))])
-    if isinstance(span, int) and span <= cpu.l2_bytes:
-        return _PART
-    # Short parts leave many results, which cost more if they have several terms or can't be cut again.
-    return _STREAMS if isinstance(span, int) and len(nest.rows.passes[0]) == 1 else _MOST_STREAMS
 
 
 def _buffer_type(terms: Sequence[Tensor]) -> str | None:

@@ -4,17 +4,28 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from tvm import ir, tirx
+from tvm import tirx
 
 from tvm_ops.expr import dims, dtypes
 from tvm_ops.expr.dims import Dim
-from tvm_ops.expr.intrinsics import TENSOR_LOAD, cast
-from tvm_ops.expr.walk import Expr, Tensor, dtype_of, find_all, identity, is_reduction, substitute, variables
+from tvm_ops.expr.intrinsics import cast
+from tvm_ops.expr.walk import Expr, Tensor, dtype_of, identity, is_reduction, substitute
 from tvm_ops.ops.build import compute, guarded
 from tvm_ops.ops.reducers import over, reducer_of
 from tvm_ops.ops.shape import listed
-from tvm_ops.schedules import axes, markers
-from tvm_ops.schedules.cpu.loops import OUTPUT, Schedule, accumulate, balanced, below, loops_of, run_in_parallel
+from tvm_ops.schedules import axes
+from tvm_ops.schedules.cpu.loops import (
+    OUTPUT,
+    Loop,
+    Schedule,
+    accumulate,
+    balanced,
+    below,
+    extent_of,
+    keep_in_registers,
+    loops_of,
+    run_in_parallel,
+)
 from tvm_ops.schedules.cpu.rows import Rows
 from tvm_ops.schedules.problem import Operand, Problem
 from tvm_ops.schedules.sizes import named
@@ -22,7 +33,8 @@ from tvm_ops.targets import Cpu
 
 # Independent partial results, to cover the latency of an addition.
 _MOST_VECTORS = 4
-_AHEAD_BYTES = 512
+# The steps that are taken between a load of a total from the cache and its store.
+_STREAMS = 8
 
 # From (task..., lane) to an expression for each term of a reduction.
 _Totals: TypeAlias = Callable[..., list[Expr]]
@@ -32,7 +44,7 @@ class RowNest:
     """A vector runs along a row if that is how the row lies in memory, and otherwise across neighbouring rows."""
 
     def __init__(self, rows: Rows, cpu: Cpu) -> None:
-        self.rows, self._cpu = rows, cpu
+        self.rows = rows
         *outer, across = rows.across.extents
         *self._inner, along = rows.along.extents
 
@@ -58,8 +70,11 @@ class RowNest:
         # Whichever axis the vectors run along is counted in chunks of `width`.
         self.tasks = [*outer, across if self.is_along else self.chunks]
         self.steps = [*self._inner, self.chunks if self.is_along else along]
+        # Rows that come from memory are read in long runs, into more totals than registers hold.
         elements = dims.estimate(dims.product([*outer, across, *self._inner, along]))
-        self._is_streamed = len(rows.passes) == 1 and dims.estimate(self.chunks) > 1 and elements > cpu.l2_bytes
+        is_streamed = self._overlaps and len(rows.passes) == 1 and elements * widest > cpu.l2_bytes
+        most = cpu.l1_bytes // 2 // (self.width * widest * len(rows.passes[0]))
+        self._chunks_in_task: int = balanced(self.chunks, most)[1] if is_streamed else 1
         self._values: dict[int, Callable[..., Expr]] = {}
         self._placements: list[Callable[..., None]] = []
 
@@ -95,10 +110,13 @@ class RowNest:
 
     def _schedule(self, sch: Schedule) -> None:
         loops = loops_of(sch, OUTPUT)
-        run_in_parallel(sch, loops[: len(self.tasks)])
+        tasks = loops[: len(self.tasks)]
+        if self._chunks_in_task > 1:
+            tasks[-1], _ = sch.split(tasks[-1], [None, self._chunks_in_task])
+        run_in_parallel(sch, tasks)
         sch.vectorize(loops[-1])
         for place in reversed(self._placements):
-            place(sch, at=loops[len(self.tasks) - 1])
+            place(sch, at=tasks[-1])
 
     def _position(self, indices: Sequence[Expr]) -> tuple[list[Expr], list[Expr], list[Any]]:
         """From (task..., step..., lane) to the row, the place in it, and the conditions for them to exist."""
@@ -131,9 +149,7 @@ class RowNest:
         combiner = stages[0].op.body[0].combiner
 
         def terms(task: Sequence[Expr], k: Sequence[Expr], lane: Expr) -> list[Expr]:
-            first, *others = self._terms(stages[0], [*task, *k, lane], combiner.identity_element)
-            places = self._ahead(stages[0], task, k)
-            return [markers.prefetch(first, *places) if places else first, *others]
+            return self._terms(stages[0], [*task, *k, lane], combiner.identity_element)
 
         if self.is_along:
             totals = self._reduce_along(name, stages[0])
@@ -141,23 +157,6 @@ class RowNest:
             totals = self._accumulator(name, combiner, self.width, self.steps, terms)
         for number, original in enumerate(stages):
             self._values[identity(original)] = functools.partial(self._total_at, totals, number)
-
-    def _ahead(self, stage: Tensor, task: Sequence[Expr], k: Sequence[Expr]) -> list[Expr]:
-        """The cache lines that a later task reads at this step. The hardware does not see that far past a stride."""
-        if not self._is_streamed:
-            return []
-        column = tirx.Var("column", "int64")
-        terms = self.rows.terms(stage, [*task[:-1], column], k, {})
-        if not axes.reads_consecutively(lambda i: substitute(terms, {column: i})):
-            return []
-        places = []
-        for load in (each for each in find_all(terms[0], ir.Call) if each.op.name == TENSOR_LOAD):
-            if {column, k[-1]} <= set(used := variables(load.args[-1])) and _bound_in(terms).isdisjoint(used):
-                itemsize = dtypes.itemsize(dtype_of(load))
-                lines = range(0, self.width * itemsize, self._cpu.cache_line)
-                starts = [task[-1] * self.width + (_AHEAD_BYTES + line) // itemsize for line in lines]
-                places += [substitute(load, {column: start}) for start in starts]
-        return places
 
     def _reduce_along(self, name: str, stage: Tensor) -> _Totals:
         """The lanes are partial results, which fold into ever narrower vectors, down to one number.
@@ -195,15 +194,25 @@ class RowNest:
             return over(reducer_of(combiner), extents, lambda *k: terms(i[:-1], k, i[-1]))
 
         made = compute([*self.tasks, width], body, name)
-        self._placements.append(functools.partial(accumulate, name=name, tile_rank=1))
+        place = _accumulate_in_cache if self._chunks_in_task > 1 else functools.partial(accumulate, tile_rank=1)
+        self._placements.append(functools.partial(place, name=name))
         return lambda *i: [each(*i) for each in (made if isinstance(made, tuple) else [made])]
 
     def _total_at(self, totals: _Totals, number: int, *indices: Expr) -> Expr:
         return totals(*indices[: len(self.tasks)], dims.as_expr(0) if self.is_along else indices[-1])[number]
 
 
-def _bound_in(terms: Sequence[Expr]) -> set[Expr]:
-    return {binding.var for binding in find_all(terms, tirx.Let)}
+def _accumulate_in_cache(sch: Schedule, name: str, at: Loop) -> None:
+    """A few steps at a time pass over all the task's chunks, so that each step is one long stream through memory."""
+    block, loops = sch.get_sblock(name), loops_of(sch, name, at)
+    spatial = sum(axis.iter_type == axis.DataPar for axis in sch.get(block).iter_vars)
+    (chunk, lane), (*outer, last) = loops[spatial - 2 : spatial], loops[spatial:]
+    depth = extent_of(sch, last)
+    factors = [each for each in range(1, _STREAMS + 1) if isinstance(depth, int) and depth % each == 0]
+    steps, streams = sch.split(last, [None, max(factors, default=1)])
+    sch.reorder(*outer, steps, chunk, streams, lane)
+    keep_in_registers(sch, [streams, lane])
+    sch.decompose_reduction(block, [*outer, steps][0])
 
 
 def _combined(combiner: Any, parts: Sequence[_Totals]) -> _Totals:

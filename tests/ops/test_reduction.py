@@ -70,6 +70,14 @@ def test_nan_wins_and_zeros_are_equal(axis):
         assert_close(got[name], reference(x, axis, keepdims=True))
 
 
+@pytest.mark.parametrize("shape", [(1, 1031, 331), (2, 37, 8219)])
+def test_wide_rows_from_memory(shape):
+    x = np.round(floats(*shape) * 4)
+    got = run("a = ReduceSum(x, axes) b = ArgMin<axis=1>(x)", x, "a, b", axes=ints(1))
+    assert_close(got["a"], x.sum(1, keepdims=True), 0)
+    assert_close(got["b"], x.argmin(1, keepdims=True))
+
+
 def test_index_past_a_narrow_counter():
     x = np.zeros((2, 65536), np.uint8)
     x[0, -1] = 1

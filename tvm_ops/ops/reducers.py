@@ -27,7 +27,8 @@ def smaller(a: Expr, b: Expr) -> Expr:
 
 
 def _keeping_nan(a: Expr, otherwise: Expr) -> Expr:
-    return select(intrinsics.is_nan(a), a, otherwise) if dtypes.is_float(dtype_of(a)) else otherwise
+    """With `a` for the NaN, LLVM would merge the two selections, and lose the max instruction."""
+    return select(intrinsics.is_nan(a), np.nan, otherwise) if dtypes.is_float(dtype_of(a)) else otherwise
 
 
 def lowest(dtype: Any) -> Expr:

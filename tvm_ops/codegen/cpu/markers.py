@@ -26,16 +26,16 @@ def lower_prefetches(body: tirx.Stmt) -> tirx.Stmt:
     """Put each prefetch at the top of the innermost loop that its address depends on."""
 
     def hoist(loop: tirx.For) -> tirx.Stmt:
-        places: dict[tvm_ffi.StructuralKey, Expr] = {}  # A reducer may have copied its operand.
+        places: list[Expr] = []
 
         def take(call: Expr) -> Expr:
             if call.op.name != markers.PREFETCH or loop.loop_var not in variables(call.args[1].indices):
                 return call
-            places.update((tvm_ffi.StructuralKey(place), place) for place in call.args[1:])
+            places.extend(call.args[1:])
             return call.args[0]
 
         inner = tvm_ffi.structural_map(loop.body, (ir.Call, take))
-        return with_body(loop, tirx.SeqStmt([*map(_prefetch, places.values()), inner])) if places else loop
+        return with_body(loop, tirx.SeqStmt([*map(_prefetch, places), inner])) if places else loop
 
     if not any(call.op.name == markers.PREFETCH for call in find_all(body, ir.Call)):
         return body
