@@ -8,6 +8,7 @@ from tvm import tirx
 
 from tvm_ops.errors import Error
 from tvm_ops.expr import dims, dtypes, intrinsics
+from tvm_ops.expr.requirements import require
 from tvm_ops.expr.walk import Expr, Tensor, dtype_of
 from tvm_ops.ops import reducers
 from tvm_ops.ops.broadcast import elementwise
@@ -94,6 +95,8 @@ def average_pool(
     strides: Sequence[int] | None = None,
 ) -> Tensor:
     window = _window(x, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
+    if ceil_mode and count_include_pad and max(window.dilations) > 1:
+        _require_no_overhang(window)
     total = pooled(reducers.SUM, x, window, 0)
 
     def taps_counted(axis: int, output: Expr) -> Expr:
@@ -110,6 +113,19 @@ def average_pool(
         return total(*i) / like(count if window.has_padding else math.prod(kernel_shape), total)
 
     return compute(shape_of(total), element)
+
+
+def _require_no_overhang(window: Window) -> None:
+    """Whether an overhang counts is not in the standard's text, and ONNX's reference and onnxruntime disagree.
+
+    PyTorch, which such models come from, settles that it does not. But it has no dilated average to settle that by.
+    """
+    for span, before, size, after in zip(window.span(window.output), window.before, window.image, window.after):
+        require(
+            span <= before + size + after,
+            "a dilated window overhangs the padding, and engines disagree on whether count_include_pad counts that; "
+            "add pads, or turn off ceil_mode or count_include_pad",
+        )
 
 
 def powered(value: Expr, p: int) -> Expr:
