@@ -1,10 +1,15 @@
 """What a machine is: vector width, registers, caches, features and toolchain."""
 
+from collections.abc import Sequence
+from typing import TypeAlias
+
 from tvm_ops.errors import Error
 from tvm_ops.targets.cpu import CPUS, Cpu
 from tvm_ops.targets.host import host
 
-__all__ = ["CPUS", "Cpu", "find", "host"]
+__all__ = ["CPUS", "Choice", "Cpu", "find", "find_all", "host"]
+
+Choice: TypeAlias = str | Cpu | Sequence[str | Cpu]
 
 
 def find(target: str | Cpu) -> Cpu:
@@ -13,6 +18,22 @@ def find(target: str | Cpu) -> Cpu:
         return target
     if target == "host":
         return host()
-    if target not in CPUS:
+    if not isinstance(target, str) or target not in CPUS:
         raise Error(f"unknown target {target!r}; choose from host, {', '.join(CPUS)}")
     return CPUS[target]
+
+
+def find_all(choice: Choice) -> list[Cpu]:
+    """The targets of one artifact, best first. They are given as a list, or with commas between their names."""
+    if isinstance(choice, str):
+        choice = [name.strip() for name in choice.split(",")]
+    cpus = list(dict.fromkeys(map(find, choice if isinstance(choice, Sequence) else [choice])))
+    if not cpus:
+        raise Error(f"the list of targets is empty; choose from host, {', '.join(CPUS)}")
+    if other := next((cpu for cpu in cpus if cpu.architecture != cpus[0].architecture), None):
+        raise Error(
+            f"one library cannot hold both {cpus[0].name} ({cpus[0].architecture}) and {other.name}"
+            f" ({other.architecture}); compile one for each architecture"
+        )
+    # Within an architecture, each target has all the features of those below it.
+    return sorted(cpus, key=lambda cpu: -len(cpu.features))

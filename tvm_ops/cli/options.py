@@ -12,7 +12,9 @@ from tvm_ops.runtime.model import Signature
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     """Those that say what is to be built."""
-    parser.add_argument("--target", default="host", help="the machine to compile for (default: this one)")
+    parser.add_argument(
+        "--target", default="host", help="the machine to compile for, or several with commas (default: this one)"
+    )
     parser.add_argument(
         "--shape", type=_shape, action="append", default=[], metavar="INPUT:1x3x224x224", help="fix an input's shape"
     )
@@ -50,9 +52,9 @@ def model_arguments(options: argparse.Namespace) -> dict[str, Any]:
     return {"target": options.target, "shapes": dict(options.shape), "dims": dict(options.dim)}
 
 
-def compile_to(model: Any, output: Path, options: argparse.Namespace) -> Path:
+def compile_to(model: Any, output: Path, options: argparse.Namespace, header: bool = False) -> Path:
     return tvm_ops.compile(
-        model, output, **model_arguments(options), dump_ir=options.dump_ir, progress=sys.stderr.isatty()
+        model, output, **model_arguments(options), header=header, dump_ir=options.dump_ir, progress=sys.stderr.isatty()
     )
 
 

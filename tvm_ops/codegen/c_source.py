@@ -1,7 +1,7 @@
 """Writing C: text as escaped data, and expressions of symbols as arithmetic that cannot trap."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import tvm_ffi
@@ -48,6 +48,11 @@ def string(text: str) -> str:
         + "".join(chr(b) if b < 128 and (chr(b).isalnum() or b in b" _.,:'()[]{}=<>+-") else f"\\{b:03o}" for b in data)
         + '"'
     )
+
+
+def initializer(fields: Mapping[str, object]) -> str:
+    """That of a structure."""
+    return "{\n" + "".join(f"  .{name} = {value},\n" for name, value in fields.items()) + "}"
 
 
 def c_type(dtype: str) -> str:

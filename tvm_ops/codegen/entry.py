@@ -5,26 +5,25 @@ import itertools
 from collections.abc import Mapping
 
 import numpy as np
-import tvm_ffi
 from tvm import ir
 
 from tvm_ops.codegen import program as steps
-from tvm_ops.codegen.c_source import Function, c_type, string
-from tvm_ops.codegen.program import Argument, Deliver, Launch, Place, Port, Program, Read, Reserve, Step, Weights
+from tvm_ops.codegen.c_source import Function, c_type, initializer, string
+from tvm_ops.codegen.program import Argument, Deliver, Launch, Place, Program, Read, Reserve, Step, Weights
 from tvm_ops.expr import dims, dtypes
 from tvm_ops.expr.requirements import Requirement
 from tvm_ops.expr.walk import Var, variables
 from tvm_ops.targets import Cpu
 
 
-def entry_source(program: Program, weights: Mapping[Weights, int], target: Cpu) -> str:
-    """`weights` has each buffer's offset."""
-    return _Entry(program, weights).source(target)
+def entry_source(program: Program, weights: Mapping[Weights, int], target: Cpu, name: str) -> str:
+    """A `tvm_ops_program` of that name. `weights` has each buffer's offset."""
+    return _Entry(program, weights, name).source(target)
 
 
 class _Entry:
-    def __init__(self, program: Program, weights: Mapping[Weights, int]) -> None:
-        self._program = program
+    def __init__(self, program: Program, weights: Mapping[Weights, int], name: str) -> None:
+        self._program, self._name = program, name
         self._symbols: dict[Var, int] = {}
         self._launches = list(steps.launches(program.steps))
         self._launch_numbers = {id(launch): number for number, launch in enumerate(self._launches)}
@@ -38,31 +37,24 @@ class _Entry:
     def source(self, target: Cpu) -> str:
         prepare, run = self._prepare(), self._run()
         kernels = dict.fromkeys(launch.kernel.result().name for launch in self._launches)
-        ports = [*self._program.inputs, *self._program.outputs]
+        name, features = self._name, ", ".join([*map(string, target.features), "0"])
         fields = {
-            "inputs": len(self._program.inputs),
-            "outputs": len(self._program.outputs),
-            "ports": "ports",
-            "dims": self._first_dims[-1],
+            "target": string(target.name),
+            "features": f"(const char *const[]){{{features}}}",
             "symbols": len(self._symbols),
             "arenas": self._arenas,
             "launches": len(self._launches),
-            "target": string(target.name),
-            "features": "features",
-            "prepare": "prepare",
-            "run": "run",
+            "kernels": f"{name}_kernels",
+            "prepare": f"{name}_prepare",
+            "run": f"{name}_run",
         }
         return "\n\n".join(
             [
-                '#include "model.h"',
-                "\n".join(f"tvm_ops_kernel {name};" for name in kernels),
+                "\n".join(f"tvm_ops_kernel {kernel};" for kernel in kernels),
                 prepare,
                 run,
-                "static const tvm_ops_port ports[] = {\n" + "".join(map(_port, ports, self._first_dims)) + "};",
-                f"static const char *const features[] = {{{', '.join([*map(string, target.features), '0'])}}};",
-                "const tvm_ops_model tvm_ops_this_model = {\n"
-                + "".join(f"  .{k} = {v},\n" for k, v in fields.items())
-                + "};",
+                f"static const tvm_ops_kernel_info {name}_kernels[] = {{\n{''.join(map(_info, self._launches))}}};",
+                f"static const tvm_ops_program {name} = {initializer(fields)};",
             ]
         )
 
@@ -92,7 +84,7 @@ class _Entry:
         for output, port in enumerate(self._program.outputs):
             self._set_shape(code, output, [-1] * port.info.rank if port.is_deferred else port.info.shape)
         code.line("return 0;")
-        return code.text("static int prepare(tvm_ops_context *context, int64_t *dims, int64_t *symbols)")
+        return code.text(f"static int {self._name}_prepare(tvm_ops_context *context, int64_t *dims, int64_t *symbols)")
 
     def _set_shape(self, code: Function, output: int, shape: dims.Shape | list[int]) -> None:
         for index, size in enumerate(shape, self._first_dims[len(self._program.inputs) + output]):
@@ -107,7 +99,7 @@ class _Entry:
         self._steps(code, self._program.steps)
         code.line("return 0;")
         parameters = "tvm_ops_context *context, int64_t *dims, int64_t *symbols, char **tensors, const char *weights"
-        return code.text(f"static int run({parameters})")
+        return code.text(f"static int {self._name}_run({parameters})")
 
     def _steps(self, code: Function, block: list[Step]) -> None:
         for step in block:
@@ -209,14 +201,6 @@ def _fail(code: Function, pattern: str, *arguments: str) -> None:
     code.line(f'return tvm_ops_fail(context, "{pattern}", {", ".join(arguments)});')
 
 
-def _port(port: Port, first_dim: int) -> str:
-    dtype = tvm_ffi.dtype(port.info.dtype)
-    fields = (
-        string(port.name),
-        string(port.info.dtype),
-        int(dtype.type_code),
-        port.info.itemsize,
-        port.info.rank,
-        first_dim,
-    )
-    return f"  {{{', '.join(map(str, fields))}, {int(port.is_deferred)}}},\n"
+def _info(launch: Launch) -> str:
+    texts = map(string, (launch.kernel.result().name, launch.label, launch.implementation))
+    return f"  {{sizeof(tvm_ops_kernel_info), {', '.join(texts)}}},\n"

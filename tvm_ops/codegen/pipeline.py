@@ -11,7 +11,7 @@ import onnx_ir as ir
 from tqdm import tqdm
 
 from tvm_ops import targets
-from tvm_ops.codegen import toolchain, writer
+from tvm_ops.codegen import library_source, toolchain, writer
 from tvm_ops.codegen.dump import Dump
 from tvm_ops.codegen.evaluate import Evaluator
 from tvm_ops.codegen.kernels import KernelBuilder
@@ -28,10 +28,11 @@ _PATIENCE_SECONDS = 1.0
 def compile(
     model: ModelSource,
     output: StrPath,
-    target: str | targets.Cpu = "host",
+    target: targets.Choice = "host",
     shapes: Mapping[str, Sequence[int]] | None = None,
     *,
     dims: Mapping[str, int] | None = None,
+    header: bool = False,
     dump_ir: StrPath | None = None,
     progress: bool = False,
 ) -> Path:
@@ -40,14 +41,17 @@ def compile(
     Args:
         model: A path, the bytes of a file, or an `onnx.ModelProto`.
         output: The library's path. A file that is there is replaced only once the new one is whole.
-        target: The name of a target, or `host` for the best one that this machine runs.
+        target: The name of a target, or `host` for the best one that this machine runs. Several, as a list or
+            with commas between them, make one library that picks the best when it is loaded.
         shapes: The shapes of inputs, by name.
         dims: The sizes of open dimensions, by name. Those that neither argument fixes stay open.
+        header: Whether to write a C header beside the library, with its name and the suffix `.h`.
         dump_ir: A folder for each level of the IR, as text.
         progress: Whether to show a progress bar on standard error.
     """
     require_linux()
-    cpu, dump = targets.find(target), Dump(None if dump_ir is None else Path(dump_ir))
+    cpus, dump = targets.find_all(target), Dump(None if dump_ir is None else Path(dump_ir))
+    c_name = library_source.name_of(Path(output)) if header else ""
     loaded = load.load(model)
     if isinstance(model, str | os.PathLike) and Path(output).exists() and Path(output).samefile(model):
         raise Error(f"the output {output} is the model itself; choose another path")
@@ -55,13 +59,13 @@ def compile(
     load.bind_inputs(loaded.graph, shapes or {}, dims or {})
     output_names = [value.name or "" for value in loaded.graph.outputs]
     with replacing(output) as draft, _workers() as pool:
-        linker = pool.submit(toolchain.warm_up, cpu)
+        linker = pool.submit(toolchain.warm_up, cpus[0])
         builder = KernelBuilder(pool, dump)
         evaluator = Evaluator(builder)
         for number, name in enumerate(optimize.passes(loaded.graph, evaluator.fold)):
             dump.write(f"graph.{number:02}.{name}.txt", lambda: text.graph_text(loaded.graph))
         dump.write("groups.txt", lambda: text.groups_text(loaded.graph))
-        program = Planner(cpu, builder, evaluator).program(loaded.graph, output_names)
+        programs = {cpu: Planner(cpu, builder, evaluator).program(loaded.graph, output_names) for cpu in cpus}
         jobs: list[Future[Any]] = [linker, *builder.started]
         bar = tqdm(
             as_completed(jobs),
@@ -74,7 +78,10 @@ def compile(
         )
         for job in bar:
             job.result()
-        writer.write(draft, program, cpu, _metadata(loaded), dump)
+        writer.write(draft, programs, _metadata(loaded), c_name, dump)
+        if header:
+            with replacing(Path(output).with_suffix(".h")) as header_draft:
+                header_draft.write_text(library_source.header_source(programs[cpus[0]], c_name), encoding="ascii")
     return Path(output)
 
 

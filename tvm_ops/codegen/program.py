@@ -5,6 +5,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from tvm import ir
+
 from tvm_ops.codegen.kernels import Kernel
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.requirements import Requirement
@@ -134,6 +136,14 @@ class Port:
     name: str
     info: TensorInfo
     is_deferred: bool = False  # An output whose shape is known only after the run.
+
+    @property
+    def declared_shape(self) -> list[int | str | None]:
+        """A dimension is its size, the name of an open one, or None if it is computed."""
+        return [
+            size if isinstance(size, int) else size.name if isinstance(size, ir.Var) and not self.is_deferred else None
+            for size in self.info.shape
+        ]
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ class _NoBuilder:
 
 def validate(
     model: ModelSource,
-    target: str | targets.Cpu = "host",
+    target: targets.Choice = "host",
     shapes: Mapping[str, Sequence[int]] | None = None,
     *,
     dims: Mapping[str, int] | None = None,
@@ -44,12 +44,12 @@ def validate(
 
 def examine(
     model: ModelSource,
-    target: str | targets.Cpu,
+    target: targets.Choice,
     shapes: Mapping[str, Sequence[int]] | None = None,
     dims: Mapping[str, int] | None = None,
 ) -> tuple[list[Refusal], list[TensorInfo | None]]:
     """What `validate` finds, and the type and shape of each output that they can be told of."""
-    targets.find(target)
+    targets.find_all(target)
     loaded = load.load(model)
     found, graph = support.all_refusals(loaded), loaded.graph
     refused = {node for node in support.certain_nodes(graph) if support.refusals_in_model(node)}

@@ -51,9 +51,10 @@ class Emulated(Signature):
 
     def __init__(self, path: StrPath, threads: int | None = None, core: str | None = None) -> None:
         check_threads(threads)
-        super().__init__(_describe(path))
+        description = _describe(path)
+        self.core = core or CORES[description["targets"][0]["name"]]
+        super().__init__(artifact.seen_by(description, _target_on(self.core, description)))
         self.threads = int(threads or 2)
-        self.core = core or CORES[self.description["target"]["name"]]
         self._emulator = emulator(self.core)
         with file_errors("copy", path):
             self._folder = tempfile.TemporaryDirectory(prefix="tvm-ops-")
@@ -65,10 +66,8 @@ class Emulated(Signature):
     def __call__(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         arrays = self.arrays(feeds)
         self.check_shapes([array.shape for array in arrays])
-        sizes = [size for array in arrays for size in array.shape]
-        request = [_numbers(len(arrays), len(self.outputs), len(sizes), *sizes)]
+        request = [_numbers(*array.shape) for array in arrays]
         request += [_numbers(array.nbytes) + array.tobytes() for array in arrays]
-        request += [_numbers(len(port.shape), port.dtype.itemsize) for port in self.outputs]
         reply, results = io.BytesIO(self._run(b"".join(request))), {}
         for port in self.outputs:
             shape = struct.unpack(f"{len(port.shape)}q", reply.read(8 * len(port.shape)))
@@ -92,8 +91,14 @@ Runnable = tvm_ops.Model | Emulated
 
 def load(path: StrPath, threads: int | None = None) -> Runnable:
     """Like `tvm_ops.load`, but an ARM artifact that this machine cannot run is emulated."""
-    is_foreign = _describe(path)["target"]["name"] in CORES.keys() - {cpu.name for cpu in runnable()}
+    is_foreign = _describe(path)["targets"][-1]["name"] in CORES.keys() - {cpu.name for cpu in runnable()}
     return Emulated(path, threads) if is_foreign else tvm_ops.load(path, threads)
+
+
+def _target_on(core: str, description: dict[str, Any]) -> str:
+    """The target that the library will pick."""
+    names: list[str] = [target["name"] for target in description["targets"]]
+    return next((name for name in names if CORES.get(name) == core), names[0])
 
 
 def _describe(path: StrPath) -> dict[str, Any]:

@@ -1,8 +1,7 @@
 /* Runs an artifact once, through its C interface: `runner LIBRARY THREADS`. All numbers are int64.
  *
- * Standard input has the counts of inputs, of outputs and of the inputs' dimensions; those dimensions; each input's
- * byte count and bytes; and each output's rank and element size. Standard output gets each output's dimensions and
- * bytes. If the model refuses, the status is 1 and standard error has the reason.
+ * Standard input has the dimensions of all inputs, and then each input's byte count and bytes. Standard output gets
+ * each output's dimensions and bytes. If the model refuses, the status is 1 and standard error has the reason.
  */
 #include <dlfcn.h>
 #include <stdio.h>
@@ -12,19 +11,17 @@
 
 #include "tvm_ops.h"
 
-static void *library;
+static const tvm_ops_model *model;
+static tvm_ops_context *context;
 
 static void fail(const char *reason) {
   fputs(reason, stderr);
   exit(1);
 }
 
-static void *find(const char *name) {
-  void *function = dlsym(library, name);
-  if (!function) fail(dlerror());
-  return function;
+static void check(tvm_ops_status status) {
+  if (status) fail(model->error(context));
 }
-#define ARTIFACT(name) ((__typeof__(name) *)find(#name))
 
 /* Memory that ends at an unreadable page, so that a kernel that overruns a tensor does not go unnoticed. */
 static void *fenced(int64_t bytes) {
@@ -45,48 +42,54 @@ static int64_t number(void) {
   return value;
 }
 
-typedef struct {
-  int64_t rank, itemsize;
-} output;
+static tvm_ops_shape output_shape(size_t index) {
+  tvm_ops_shape shape;
+  check(model->output_shape(context, index, &shape));
+  return shape;
+}
 
-/* Negative while a dimension depends on data. */
-static int64_t bytes_of(output port, const int64_t *shape) {
-  int64_t bytes = port.itemsize;
-  for (int axis = 0; axis < port.rank; axis++) {
-    if (shape[axis] < 0) return -1;
-    if (__builtin_mul_overflow(bytes, shape[axis], &bytes)) fail("there is not enough memory for an output");
-  }
-  return bytes;
+static tvm_ops_buffer output_buffer(size_t index) {
+  tvm_ops_shape shape = output_shape(index);
+  int64_t bytes = model->output(index)->element_bytes;
+  for (size_t axis = 0; axis < shape.rank; axis++)
+    if (__builtin_mul_overflow(bytes, shape.dims[axis], &bytes)) fail("there is not enough memory for an output");
+  return (tvm_ops_buffer){fenced(bytes), bytes};
 }
 
 int main(int count, char **arguments) {
   if (count != 3) fail("usage: runner LIBRARY THREADS");
-  if (!(library = dlopen(arguments[1], RTLD_NOW))) fail(dlerror());
-  tvm_ops_options options = {.size = sizeof options, .threads = atoi(arguments[2])};
-  tvm_ops_context *context = ARTIFACT(tvm_ops_create)(&options);
-  if (!context) fail("there is not enough memory to run the model");
+  void *library = dlopen(arguments[1], RTLD_NOW);
+  const tvm_ops_model *(*get_model)(void) = library ? dlsym(library, "tvm_ops_get_model") : NULL;
+  if (!get_model) fail(dlerror());
+  model = get_model();
+  check(model->create(&(tvm_ops_options){.size = sizeof(tvm_ops_options), .threads = atoi(arguments[2])}, &context));
 
-  int64_t inputs = number(), outputs = number(), dims_bytes = number() * sizeof(int64_t);
-  if (ARTIFACT(tvm_ops_prepare)(context, receive(fenced(dims_bytes), dims_bytes))) fail(ARTIFACT(tvm_ops_error)(context));
-  void **tensors = fenced((inputs + outputs) * sizeof(void *)), **results = tensors + inputs;
-  for (int index = 0; index < inputs; index++) {
+  const size_t inputs = model->input_count, outputs = model->output_count;
+  tvm_ops_shape *shapes = fenced(inputs * sizeof *shapes);
+  for (size_t index = 0; index < inputs; index++) {
+    size_t rank = model->input(index)->shape.rank;
+    shapes[index] = (tvm_ops_shape){rank, receive(fenced(rank * sizeof(int64_t)), rank * sizeof(int64_t))};
+  }
+  check(model->prepare(context, shapes, inputs));
+
+  tvm_ops_buffer *buffers = fenced((inputs + outputs) * sizeof *buffers), *results = buffers + inputs;
+  for (size_t index = 0; index < inputs; index++) {
     int64_t bytes = number();
-    tensors[index] = receive(fenced(bytes), bytes);
+    buffers[index] = (tvm_ops_buffer){receive(fenced(bytes), bytes), bytes};
   }
-  output *ports = receive(fenced(outputs * sizeof(output)), outputs * sizeof(output));
-  for (int index = 0; index < outputs; index++) {
-    int64_t bytes = bytes_of(ports[index], ARTIFACT(tvm_ops_output_shape)(context, index));
-    results[index] = bytes < 0 ? NULL : fenced(bytes);
-  }
+  for (size_t index = 0; index < outputs; index++)
+    if (!model->output(index)->is_deferred) results[index] = output_buffer(index);
+  check(model->invoke(context, buffers, inputs + outputs));
 
-  if (ARTIFACT(tvm_ops_invoke)(context, tensors)) fail(ARTIFACT(tvm_ops_error)(context));
-  for (int index = 0; index < outputs; index++) {
-    const int64_t *shape = ARTIFACT(tvm_ops_output_shape)(context, index);
-    int64_t bytes = bytes_of(ports[index], shape);
-    if (!results[index]) ARTIFACT(tvm_ops_copy_output)(context, index, results[index] = fenced(bytes));
-    fwrite(shape, sizeof *shape, ports[index].rank, stdout);
-    fwrite(results[index], 1, bytes, stdout);
+  for (size_t index = 0; index < outputs; index++) {
+    if (model->output(index)->is_deferred) {
+      results[index] = output_buffer(index);
+      check(model->copy_output(context, index, results[index].data, results[index].bytes));
+    }
+    tvm_ops_shape shape = output_shape(index);
+    fwrite(shape.dims, sizeof *shape.dims, shape.rank, stdout);
+    fwrite(results[index].data, 1, results[index].bytes, stdout);
   }
-  ARTIFACT(tvm_ops_free)(context);
+  model->destroy(context);
   return 0;
 }

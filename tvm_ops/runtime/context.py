@@ -1,12 +1,12 @@
 """The artifact's C interface, runtime/c/tvm_ops.h, from Python."""
 
+import array
 import contextlib
 import ctypes
 import mmap
 import platform
-import struct
 import weakref
-from ctypes import c_char_p, c_int, c_int64, c_size_t, c_void_p
+from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int32, c_int64, c_size_t, c_void_p
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -20,51 +20,92 @@ Shape = tuple[int, ...]
 _HUGE_PAGE = 2 << 20
 
 
+class _Shape(ctypes.Structure):
+    _fields_ = (("rank", c_size_t), ("dims", POINTER(c_int64)))
+
+
 class _Options(ctypes.Structure):
-    _fields_ = (("size", c_size_t), ("threads", c_int64), ("weights", c_void_p), ("pool", c_void_p))
+    _fields_ = (("size", c_size_t), ("threads", c_size_t), ("pool", c_void_p), ("weights", c_void_p))
+
+
+class _Descriptor(ctypes.Structure):
+    """The fields of version 1, which every artifact has. A call of a function releases the GIL."""
+
+    _fields_ = (
+        ("size", c_size_t),
+        ("version", c_size_t),
+        ("target", c_char_p),
+        ("pool", c_void_p),
+        *((name, c_size_t) for name in ("input_count", "output_count", "kernel_count")),
+        *((name, c_void_p) for name in ("input", "output", "kernel")),
+        ("default_threads", CFUNCTYPE(c_size_t)),
+        ("create", CFUNCTYPE(c_int32, POINTER(_Options), POINTER(c_void_p))),
+        ("destroy", CFUNCTYPE(None, c_void_p)),
+        ("error", CFUNCTYPE(c_char_p, c_void_p)),
+        ("prepare", CFUNCTYPE(c_int32, c_void_p, c_void_p, c_size_t)),
+        ("output_shape", CFUNCTYPE(c_int32, c_void_p, c_size_t, POINTER(_Shape))),
+        ("invoke", CFUNCTYPE(c_int32, c_void_p, c_char_p, c_size_t)),
+        ("copy_output", CFUNCTYPE(c_int32, c_void_p, c_size_t, c_void_p, c_size_t)),
+        ("time_kernels", CFUNCTYPE(c_int32, c_void_p, c_void_p, c_size_t)),
+    )
 
 
 class Loaded:
-    """An artifact in memory: its code and its weights."""
+    """An artifact in memory: its code, and the weights of the target that it has chosen."""
 
     # The first artifact's code stays loaded and runs the threads of all. Its weights are freed like any other's.
-    _pool_owners: list[Library] = []  # noqa: RUF012
+    _pool_owners: list[tuple[Library, int]] = []  # noqa: RUF012
 
     def __init__(self, file: BinaryIO, name: str) -> None:
         contents = artifact.read(file, name)
-        self.description = contents.description
-        if (architecture := self.description["target"]["architecture"]) != platform.machine():
+        if (architecture := contents.description["targets"][0]["architecture"]) != platform.machine():
             raise Error(
                 f"{name} is for {architecture}, and this machine is {platform.machine()}; compile it for this one"
             )
-        file.seek(0)
-        self.library = library = Library(file.read(contents.code_bytes))
-        self._pool_owners[len(self._pool_owners) :] = [] if self._pool_owners else [library]
-        self.weights = _read_weights(file, contents, name)
-        self.pool = self._pool_owners[0].function("tvm_ops_own_pool", c_void_p)()
-        self.default_threads = library.function("tvm_ops_default_threads", c_int)
-        self.create = library.function("tvm_ops_create", c_void_p, c_void_p)
-        self.free = library.function("tvm_ops_free", None, c_void_p)
-        self.error = library.function("tvm_ops_error", c_char_p, c_void_p)
-        self.prepare = library.function("tvm_ops_prepare", c_int, c_void_p, c_char_p)
-        self.invoke = library.function("tvm_ops_invoke", c_int, c_void_p, c_char_p)
-        self.output_shape = library.function("tvm_ops_output_shape", ctypes.POINTER(c_int64), c_void_p, c_int)
-        self.copy_output = library.function("tvm_ops_copy_output", None, c_void_p, c_int, c_void_p)
-        self.time_kernels = library.function("tvm_ops_time_kernels", None, c_void_p, c_void_p)
+        self._library = Library(contents.code)
+        self.descriptor = _Descriptor.from_address(self._library.function("tvm_ops_get_model", c_void_p)())
+        self.invoke = self.descriptor.invoke  # Each look at a field makes a new object.
+        if self.descriptor.target is None:
+            self._create(None)  # This fails, with the library's own account of what the CPU lacks.
+        if not self._pool_owners:
+            self._pool_owners.append((self._library, self.descriptor.pool))
+        self.description = artifact.seen_by(contents.description, self.descriptor.target.decode())
+        self._weights = _read_weights(file, contents, self.description["target"]["weights"], name)
+
+    def create(self, threads: int) -> int:
+        pool = self._pool_owners[0][1]
+        return self._create(_Options(ctypes.sizeof(_Options), threads, pool, self._weights.ctypes.data))
+
+    def _create(self, options: _Options | None) -> int:
+        if self.descriptor.create(options, handle := c_void_p()):
+            failure = self.failure(handle.value)
+            self.destroy(handle.value)
+            raise failure
+        assert handle.value
+        return handle.value
+
+    def destroy(self, handle: int | None) -> None:
+        self.descriptor.destroy(handle)
+
+    def failure(self, handle: int | None) -> Error:
+        return Error(self.descriptor.error(handle).decode(errors="replace"))
 
 
-def _read_weights(file: BinaryIO, contents: artifact.Contents, name: str) -> Any:
-    """A private copy, which overwriting the file can't change, in huge pages: each call streams through all of it."""
-    size = contents.weights_bytes
-    memory = mmap.mmap(-1, size + _HUGE_PAGE, mmap.MAP_PRIVATE)
+def _read_weights(file: BinaryIO, contents: artifact.Contents, spans: list[list[int]], name: str) -> Any:
+    """A private copy, which overwriting the file can't change, in huge pages: each call streams through all of it.
+
+    What lies between the spans belongs to other targets. It is never touched, and so takes no memory.
+    """
+    memory = mmap.mmap(-1, contents.weights_bytes + _HUGE_PAGE, mmap.MAP_PRIVATE)
     weights = np.frombuffer(memory, np.uint8)
-    weights = weights[-weights.ctypes.data % _HUGE_PAGE :][:size]
-    if size >= _HUGE_PAGE:
+    weights = weights[-weights.ctypes.data % _HUGE_PAGE :]
+    if sum(size for _, size in spans) >= _HUGE_PAGE:
         with contextlib.suppress(OSError):  # The kernel may have been built without them.
             memory.madvise(mmap.MADV_HUGEPAGE)
-    file.seek(contents.weights_offset)
-    if file.readinto(weights.data) != size:  # type: ignore[attr-defined]
-        raise Error(f"{name} changed while it was being read; load it again")
+    for offset, size in spans:
+        file.seek(contents.weights_offset + offset)
+        if file.readinto(weights[offset : offset + size].data) != size:  # type: ignore[attr-defined]
+            raise Error(f"{name} is cut short, or changed while it was being read; load it again")
     return weights
 
 
@@ -72,34 +113,40 @@ class Context:
     """The memory that one call at a time runs in."""
 
     def __init__(self, loaded: Loaded, threads: int) -> None:
-        options = _Options(ctypes.sizeof(_Options), threads, loaded.weights.ctypes.data, loaded.pool)
-        self._loaded, self.handle = loaded, loaded.create(ctypes.byref(options))
-        if not self.handle:
-            raise Error("there is not enough memory to run the model")
-        weakref.finalize(self, _free, loaded, self.handle).atexit = False
-        if loaded.error(self.handle):
-            raise self.failure()
+        self._loaded, self._descriptor, self.handle = loaded, loaded.descriptor, loaded.create(threads)
+        # The bound method holds `loaded`, so the library outlives its contexts.
+        weakref.finalize(self, loaded.destroy, self.handle).atexit = False
         self.input_shapes: list[Shape] | None = None
         self.output_shapes: list[Shape | None] = []
+        self._outputs: dict[int, _Shape] = {}  # They point into the context, and so stay up to date.
 
     def prepare(self, shapes: list[Shape]) -> None:
         """An output's shape is None if only the run will tell."""
         self.input_shapes = None
-        sizes = [size for shape in shapes for size in shape]
-        if self._loaded.prepare(self.handle, struct.pack(f"{len(sizes)}q", *sizes)):
-            raise self.failure()
-        found = map(self.output_shape, range(len(self._loaded.description["outputs"])))
+        dims = array.array("q", [size for shape in shapes for size in shape])
+        listed, address = array.array("Q"), dims.buffer_info()[0]
+        for shape in shapes:
+            listed.extend((len(shape), address))
+            address += dims.itemsize * len(shape)
+        self._check(self._descriptor.prepare(self.handle, listed.buffer_info()[0], len(shapes)))
+        found = map(self.output_shape, range(self._descriptor.output_count))
         self.output_shapes = [None if -1 in shape else shape for shape in found]
         self.input_shapes = shapes
 
     def output_shape(self, index: int) -> Shape:
-        rank = len(self._loaded.description["outputs"][index]["shape"])
-        return tuple(self._loaded.output_shape(self.handle, index)[:rank])
+        if (shape := self._outputs.get(index)) is None:
+            self._check(self._descriptor.output_shape(self.handle, index, shape := _Shape()))
+            self._outputs[index] = shape
+        return tuple(shape.dims[: shape.rank])
 
-    def failure(self) -> Error:
-        return Error(self._loaded.error(self.handle).decode(errors="replace"))
+    def copy_output(self, index: int, destination: Any) -> None:
+        self._check(self._descriptor.copy_output(self.handle, index, destination.ctypes.data, destination.nbytes))
 
+    def time_kernels(self, seconds: Any) -> None:
+        """Add each kernel's time to its entry of the array, until this is called with None."""
+        place = (None, 0) if seconds is None else (seconds.ctypes.data, seconds.size)
+        self._check(self._descriptor.time_kernels(self.handle, *place))
 
-def _free(loaded: Loaded, handle: int) -> None:
-    """Holds `loaded`, so that the library outlives its contexts."""
-    loaded.free(handle)
+    def _check(self, status: int) -> None:
+        if status:
+            raise self._loaded.failure(self.handle)

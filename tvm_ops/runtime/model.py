@@ -84,8 +84,8 @@ class Model(Signature):
     def __init__(self, loaded: Loaded, threads: int | None) -> None:
         super().__init__(loaded.description)
         self._loaded = loaded
-        self.threads = int(threads or loaded.default_threads())
-        self._pack = struct.Struct(f"{len(self.inputs) + len(self.outputs)}P").pack
+        self.threads = int(threads or loaded.descriptor.default_threads())
+        self._pack = struct.Struct(f"{2 * (len(self.inputs) + len(self.outputs))}P").pack
         self._idle = [Context(loaded, self.threads)]
 
     def __call__(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
@@ -121,14 +121,16 @@ class Model(Signature):
         for port, shape in zip(self.outputs, context.output_shapes):
             results[port.name] = array = _allocate(port, 0 if shape is None else shape)
             arrays.append(array)
-        addresses = self._pack(*[_pointer_at(id(array) + _DATA_FIELD).value for array in arrays])
-        if self._loaded.invoke(context.handle, addresses):
-            raise context.failure()
+        buffers: list[int] = []
+        for array in arrays:
+            buffers += _pointer_at(id(array) + _DATA_FIELD).value, array.nbytes
+        if self._loaded.invoke(context.handle, self._pack(*buffers), len(arrays)):
+            raise self._loaded.failure(context.handle)
         if None in context.output_shapes:
             for index, port in enumerate(self.outputs):
                 if context.output_shapes[index] is None:
                     results[port.name] = array = _allocate(port, context.output_shape(index))
-                    self._loaded.copy_output(context.handle, index, array.ctypes.data)
+                    context.copy_output(index, array)
         return results
 
     def kernel_seconds(self, feeds: Mapping[str, Any]) -> Array:
@@ -138,12 +140,12 @@ class Model(Signature):
             np.zeros(len(self.description["kernels"])),
         )
         arrays = self.arrays(feeds)
-        self._loaded.time_kernels(context.handle, seconds.ctypes.data)
+        context.time_kernels(seconds)
         try:
             self._prepare(context, [array.shape for array in arrays])
             self._invoke(context, arrays)
         finally:
-            self._loaded.time_kernels(context.handle, None)
+            context.time_kernels(None)
             self._idle.append(context)
         return seconds
 

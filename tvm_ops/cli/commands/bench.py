@@ -17,7 +17,7 @@ import tvm_ops
 from tvm_ops.cli import options as shared
 from tvm_ops.cli import reference
 from tvm_ops.errors import Error, file_errors
-from tvm_ops.targets import CPUS
+from tvm_ops.targets import find_all
 
 _ROUNDS = 5
 _PERCENTILES = (50, 90, 99)
@@ -63,7 +63,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _refuse_emulation(target: str) -> None:
-    if target in CPUS and CPUS[target].architecture != platform.machine():
+    if find_all(target)[0].architecture != platform.machine():
         raise Error(
             f"{target} does not run on this {platform.machine()} machine, and a time under emulation says nothing about"
             " speed; compile here and run `tvm-ops bench` on the target, or check the results with `tvm-ops verify`"

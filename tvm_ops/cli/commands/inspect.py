@@ -8,7 +8,7 @@ from typing import Any
 
 from tvm_ops.cli import options as shared
 from tvm_ops.cli.table import size_text, table
-from tvm_ops.errors import Error, file_errors
+from tvm_ops.errors import file_errors
 from tvm_ops.runtime import artifact
 
 
@@ -21,20 +21,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     with file_errors("read", options.artifact), options.artifact.open("rb") as file:
         contents = artifact.read(file, str(options.artifact))
-    try:
-        report = {**contents.description, "code_bytes": contents.code_bytes, "weights_bytes": contents.weights_bytes}
-        print(json.dumps(report, indent=2) if options.json else _text(report, options.kernels))
-    except (KeyError, TypeError) as error:
-        raise Error(f"{options.artifact} is damaged: its description is not whole; compile it again") from error
+    report = {**contents.description, "code_bytes": len(contents.code), "weights_bytes": contents.weights_bytes}
+    print(json.dumps(report, indent=2) if options.json else _text(report, options.kernels))
 
 
 def _text(report: dict[str, Any], lists_kernels: bool) -> str:
-    target, metadata, kernels = report["target"], dict(report["metadata"]), report["kernels"]
+    metadata = dict(report["metadata"])
     properties = metadata.pop("properties")
     facts = [
         ("compiler", report["compiler"]),
-        ("target", f"{target['name']} ({target['architecture']})"),
-        ("CPU features", " ".join(target["features"]) or "none"),
         ("code", size_text(report["code_bytes"])),
         ("weights", size_text(report["weights_bytes"])),
         *((name.replace("_", " "), value) for name, value in metadata.items() if value),
@@ -45,8 +40,19 @@ def _text(report: dict[str, Any], lists_kernels: bool) -> str:
         for side in ("input", "output")
         for port in report[f"{side}s"]
     ]
+    targets = [_target_text(target, lists_kernels) for target in report["targets"]]
+    return "\n\n".join([table(facts), table(ports), *targets])
+
+
+def _target_text(target: dict[str, Any], lists_kernels: bool) -> str:
+    kernels = target["kernels"]
+    facts = [
+        ("target", f"{target['name']} ({target['architecture']})"),
+        ("CPU features", " ".join(target["features"]) or "none"),
+        ("weights in use", size_text(sum(size for _, size in target["weights"]))),
+    ]
     counts = collections.Counter(kernel["implementation"].partition("(")[0] for kernel in kernels)
     rows: list[tuple[object, ...]] = [("implementation", "kernels"), *counts.most_common()]
     if lists_kernels:
         rows = [("node", "implementation", "why"), *((k["node"], k["implementation"], k["reason"]) for k in kernels)]
-    return "\n\n".join([table(facts), table(ports), table(rows)])
+    return "\n\n".join([table(facts), table(rows)])

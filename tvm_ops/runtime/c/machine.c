@@ -79,7 +79,8 @@ int tvm_ops_default_threads(void) {
   while (groups && fgets(line, sizeof line, groups)) {
     line[strcspn(line, "\n")] = 0;
     char *group = strchr(line, '/');
-    if (group && (strstr(line, "::/") || strstr(line, "cpu,") || strstr(line, "cpu:"))) cores = cores_in_quota(group, cores);
+    if (group && (strstr(line, "::/") || strstr(line, "cpu,") || strstr(line, "cpu:")))
+      cores = cores_in_quota(group, cores);
   }
   if (groups) fclose(groups);
   return cores < MOST_THREADS ? cores : MOST_THREADS;

@@ -9,27 +9,26 @@ enum { CACHE_LINE = 64 };
 /* Runs the tasks from `first` to before `end`. A check that fails writes its number to `status`. */
 typedef void tvm_ops_kernel(const int64_t *arguments, int64_t first, int64_t end, void *scratch, uint8_t *status);
 
+/* The model for one target. `dims` lists those of all ports in order. The functions return -1 after an error. */
 typedef struct {
-  const char *name;
-  const char *dtype;
-  int dlpack_code, itemsize, rank;
-  int first_dim;   /* In the context's list of all ports' dimensions. */
-  int is_deferred; /* An output whose shape depends on data. */
-} tvm_ops_port;
-
-typedef struct {
-  int inputs, outputs;
-  const tvm_ops_port *ports; /* The inputs, then the outputs. */
-  int dims, symbols, arenas, launches;
   const char *target;
   const char *const *features; /* Ends with NULL. */
+  size_t symbols, arenas, launches;
+  const tvm_ops_kernel_info *kernels; /* By launch. */
   int (*prepare)(tvm_ops_context *, int64_t *dims, int64_t *symbols);
   int (*run)(tvm_ops_context *, int64_t *dims, int64_t *symbols, char **tensors, const char *weights);
-} tvm_ops_model;
+} tvm_ops_program;
 
-extern const tvm_ops_model tvm_ops_this_model;
+typedef struct {
+  size_t inputs, outputs;
+  const tvm_ops_port *ports;              /* The inputs, then the outputs. */
+  const size_t *first_dims;               /* Where each port's start in `dims`, and then their count. */
+  const tvm_ops_program *const *programs; /* The best comes first. Ends with NULL. */
+} tvm_ops_contents;
 
-/* Sets the context's error, and returns -1. */
+extern const tvm_ops_contents tvm_ops_library;
+
+/* Sets the context's error, with the status TVM_OPS_BAD_INPUT, and returns -1. */
 __attribute__((format(printf, 2, 3))) int tvm_ops_fail(tvm_ops_context *context, const char *format, ...);
 
 /* An arena of at least that size, whose contents are lost if it has to grow. NULL after an error. */

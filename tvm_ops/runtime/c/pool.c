@@ -2,7 +2,12 @@
  *
  * Each thread starts on its own share of the tasks, so that it meets the same rows from layer to layer, and then helps
  * with the others'. Tasks are claimed, never assigned: the caller waits for no worker that has not begun, and a job
- * ends even if no worker exists. */
+ * ends even if no worker exists.
+ *
+ * All data passes through the gate, on any memory model. The caller's opening releases the job and its inputs, which
+ * a worker acquires by entering. Leaving releases the worker's results, and the caller acquires those of all by
+ * reading a closed, empty gate. A claim hands over no data, so it needs no order. Atomics that name no order are
+ * sequentially consistent. */
 #include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
@@ -32,6 +37,7 @@ typedef struct {
 static struct {
   _Alignas(2 * CACHE_LINE) _Atomic uint64_t gate;
   tvm_ops_job job;
+  uint64_t float_mode;
   atomic_int status;
   _Alignas(2 * CACHE_LINE) atomic_int is_stopping;
   _Alignas(2 * CACHE_LINE) _Atomic pid_t holder; /* The process in which a caller has the pool, or 0. */
@@ -40,12 +46,25 @@ static struct {
   member members[MOST_THREADS];
 } pool;
 
-static void relax(int spins) {
+/* How floats are rounded, and whether subnormals are flushed. Each thread has its own mode, so the workers take the
+ * caller's: otherwise a result would depend on who claimed its task. */
 #if defined(__x86_64__)
-  __builtin_ia32_pause();
+enum { EXCEPTION_FLAGS = 0x3f };
+static uint64_t float_mode(void) { return __builtin_ia32_stmxcsr() & ~EXCEPTION_FLAGS; }
+static void set_float_mode(uint64_t mode) { __builtin_ia32_ldmxcsr(mode); }
+static void pause_core(void) { __builtin_ia32_pause(); }
 #else
-  __asm__ volatile("yield");
+static uint64_t float_mode(void) {
+  uint64_t mode;
+  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+static void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
+static void pause_core(void) { __asm__ volatile("isb"); } /* `yield` takes no time on a core with one thread. */
 #endif
+
+static void relax(unsigned spins) {
+  pause_core();
   /* With more threads than cores, the one that is awaited may need this core. */
   if (spins % SPINS_PER_YIELD == 0) sched_yield();
 }
@@ -60,7 +79,9 @@ static void work_on_job(int self) {
       /* Claims shrink towards the end, so that threads finish together. */
       int64_t count = (end - first) / 3 > job.grain ? (end - first) / 3 : job.grain;
       int64_t last = first + count < end ? first + count : end;
-      if (!atomic_compare_exchange_weak(&share->next, &first, last)) continue;
+      if (!atomic_compare_exchange_weak_explicit(&share->next, &first, last, memory_order_relaxed,
+                                                 memory_order_relaxed))
+        continue;
       int32_t status = run_tasks(&job, first, last, self);
       if (status) pool.status = status;
       first = last;
@@ -87,10 +108,11 @@ static void *serve(void *argument) {
   const int self = (int)(intptr_t)argument;
   uint64_t served = UINT64_MAX;
   int64_t idle_since = 0;
-  for (int spins = 1; !pool.is_stopping; spins++) {
+  for (unsigned spins = 1; !pool.is_stopping; spins++) {
     uint64_t gate = pool.gate;
     if (serial_number(gate) != served && self < threads_wanted(gate)) {
       if (!atomic_compare_exchange_weak(&pool.gate, &gate, gate + 1)) continue;
+      if (float_mode() != pool.float_mode) set_float_mode(pool.float_mode);
       work_on_job(self);
       pool.gate--;
       served = serial_number(gate);
@@ -116,36 +138,43 @@ static int take_pool(void) {
   if (pool.home != self) {
     pool.home = self;
     pool.size = 1;
+    pool.gate = 0; /* The fork may have caught a job open, which new workers must not enter. */
   }
   return 1;
 }
 
 static void hire(int threads) {
-  sigset_t all, own;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &own); /* Signals are for the application's threads. */
-  while (pool.size < threads && !pthread_create(&pool.members[pool.size].thread, NULL, serve, (void *)(intptr_t)pool.size))
-    pool.size++;
+  /* Signals are for the application's threads. But a fault that is blocked would kill it, and skip its handler. */
+  static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGSYS, SIGTRAP};
+  sigset_t blocked, own;
+  sigfillset(&blocked);
+  for (size_t index = 0; index < sizeof faults / sizeof *faults; index++) sigdelset(&blocked, faults[index]);
+  pthread_sigmask(SIG_SETMASK, &blocked, &own);
+  for (; pool.size < threads; pool.size++)
+    if (pthread_create(&pool.members[pool.size].thread, NULL, serve, (void *)(intptr_t)pool.size)) break;
   pthread_sigmask(SIG_SETMASK, &own, NULL);
 }
 
 static int32_t run_job(const tvm_ops_job *job) {
   /* The workers serve one caller at a time. Another one has a core of its own to work on. */
   if (!take_pool()) return run_tasks(job, 0, job->tasks, 0);
-  if (pool.size < job->threads) hire(job->threads);
-  for (int index = 0; index < job->threads; index++) {
-    atomic_store_explicit(&pool.members[index].next, job->tasks * index / job->threads, memory_order_relaxed);
-    atomic_store_explicit(&pool.members[index].end, job->tasks * (index + 1) / job->threads, memory_order_relaxed);
+  const int threads = job->threads < MOST_THREADS ? job->threads : MOST_THREADS; /* A later release may ask for more. */
+  if (pool.size < threads) hire(threads);
+  for (int index = 0; index < threads; index++) {
+    atomic_store_explicit(&pool.members[index].next, job->tasks * index / threads, memory_order_relaxed);
+    atomic_store_explicit(&pool.members[index].end, job->tasks * (index + 1) / threads, memory_order_relaxed);
   }
   uint64_t serial = serial_number(atomic_load_explicit(&pool.gate, memory_order_relaxed)) + 1;
   pool.job = *job;
+  pool.job.threads = threads;
+  pool.float_mode = float_mode();
   atomic_store_explicit(&pool.status, 0, memory_order_relaxed);
-  pool.gate = serial << 2 * FIELD_BITS | (uint64_t)job->threads << FIELD_BITS;
-  for (int index = 1; index < job->threads; index++) wake(&pool.members[index]);
+  pool.gate = serial << 2 * FIELD_BITS | (uint64_t)threads << FIELD_BITS;
+  for (int index = 1; index < threads; index++) wake(&pool.members[index]);
 
   work_on_job(0);
   uint64_t gate = atomic_fetch_and(&pool.gate, ~((uint64_t)FIELD_MASK << FIELD_BITS));
-  for (int spins = 1; workers_inside(gate); spins++) {
+  for (unsigned spins = 1; workers_inside(gate); spins++) {
     relax(spins);
     gate = pool.gate;
   }
@@ -164,7 +193,4 @@ __attribute__((destructor)) static void dismiss_workers(void) {
   }
 }
 
-const tvm_ops_pool *tvm_ops_own_pool(void) {
-  static const tvm_ops_pool interface = {sizeof interface, run_job};
-  return &interface;
-}
+const tvm_ops_pool tvm_ops_own_pool = {sizeof tvm_ops_own_pool, run_job};

@@ -5,11 +5,13 @@
 #include <time.h>
 
 #include "model.h"
+#include "steps.h"
 
 enum { MOST_THREADS = 256 };
 
 /* Artifacts of different releases share a pool, so these two structures only ever grow at the end. */
 typedef struct {
+  size_t size;
   tvm_ops_kernel *kernel;
   const int64_t *arguments;
   int64_t tasks, threads;
@@ -28,6 +30,41 @@ static inline int32_t run_tasks(const tvm_ops_job *job, int64_t first, int64_t e
   job->kernel(job->arguments, first, end, job->scratch + thread * job->scratch_bytes, &status);
   return status;
 }
+
+typedef struct {
+  char *data;
+  int64_t bytes;
+} block;
+
+/* How far a context has come. */
+typedef enum { UNUSABLE, CREATED, PREPARED, INVOKED } stage;
+
+struct tvm_ops_context {
+  const tvm_ops_program *program; /* Also tells this library's contexts from those of others, so it stays first. */
+  tvm_ops_options options;
+  stage stage;
+  int64_t *dims, *symbols;
+  char **tensors; /* By port. That of a deferred output is in an arena. */
+  size_t *bytes;  /* By port, for the prepared shapes. It is 0 for a deferred output. */
+  block *arenas, scratch;
+  tvm_ops_life *lives; /* By launch. */
+  const char *cause;   /* What a C operator has just failed with. */
+  double *seconds;
+  tvm_ops_status status;
+  char error[1024];
+};
+
+/* NULL if memory is short. */
+tvm_ops_context *tvm_ops_new_context(const tvm_ops_program *program);
+void tvm_ops_free_context(tvm_ops_context *context);
+
+/* Sets the context's error, and returns the status. */
+__attribute__((format(printf, 3, 4))) tvm_ops_status tvm_ops_refuse(tvm_ops_context *context, tvm_ops_status status,
+                                                                    const char *format, ...);
+
+extern const tvm_ops_pool tvm_ops_own_pool;
+
+int tvm_ops_default_threads(void);
 
 /* Whether this CPU has a feature, named as in /proc/cpuinfo. */
 int tvm_ops_cpu_has(const char *feature);
