@@ -24,7 +24,6 @@ from tvm_ops.schedules.cpu.loops import (
     loops_of,
     run_in_parallel,
 )
-from tvm_ops.schedules.cpu.math import FLUSHED_EXP
 from tvm_ops.schedules.cpu.tile import Tile, multiply, register_tiles, schedule_multiply
 from tvm_ops.schedules.problem import Operand, Problem, TiledImplementation, always, decline_unless_float32
 from tvm_ops.targets import Cpu
@@ -156,7 +155,7 @@ class Attention(TiledImplementation):
 
         def weight(head: Expr, index: Expr, key: Expr, query: Expr) -> Expr:
             value = intrinsics.math(
-                FLUSHED_EXP, intrinsics.shield(scores(head, index, key, query) - peaks(head, index, query))
+                intrinsics.FLUSHED_EXP, intrinsics.shield(scores(head, index, key, query) - peaks(head, index, query))
             )
             if not problem.attributes.get("zero_nan"):
                 return value

@@ -9,12 +9,9 @@ from math import factorial, inf, log, nan, tau
 
 from tvm import tirx
 
-from tvm_ops.expr.intrinsics import let
+from tvm_ops.expr.intrinsics import FLUSHED_EXP, FLUSHED_SIGMOID, let
 from tvm_ops.expr.walk import Expr, dtype_of
 from tvm_ops.ops.build import like, select
-
-# exp of a number that is at most 0, and 0 where that is denormal. Denormals are many times slower on some CPUs.
-FLUSHED_EXP = "flushed_exp"
 
 TVM_FUNCTIONS = frozenset(
     [
@@ -69,8 +66,9 @@ def expand(function: str, *args: Expr) -> Expr:
         return tirx.call_llvm_pure_intrin(dtype, f"llvm.{function}", *args)
     if dtype == "float32" and function in _POLYNOMIALS:
         return let(args[0], _POLYNOMIALS[function])
-    if function == "sigmoid":
-        return let(args[0], _sigmoid)
+    if function in ("sigmoid", FLUSHED_SIGMOID):
+        return let(args[0], lambda x: _sigmoid(x, "exp" if function == "sigmoid" else FLUSHED_EXP))
+    function = "exp" if function == FLUSHED_EXP else function
     return tirx.call_pure_extern(dtype, function + "f" * (dtype == "float32"), *args)
 
 
@@ -142,9 +140,9 @@ def _tanh(x: Expr) -> Expr:
     return expand("copysign", _reduced(_at_most(expand("fabs", x), 10) * 2.0, from_expm1), x)
 
 
-def _sigmoid(x: Expr) -> Expr:
+def _sigmoid(x: Expr, exp: str) -> Expr:
     """From exp(-|x|), which never overflows."""
-    small = expand("exp", expand("fabs", x) * -1.0)
+    small = expand(exp, expand("fabs", x) * -1.0)
     return let(small, lambda e: select(x < 0, e, 1) / (e + 1.0))
 
 

@@ -62,3 +62,8 @@ def test_random_graphs_of_views_and_shared_values(seed):
     check(
         " ".join(nodes), {"x": floats(6, 6, 6) / 3}, ", ".join({"v13": 0, "v12": 0, rng.choice(names[1:]): 0}), **sizes
     )
+
+
+def test_a_chain_of_integers_that_uses_each_value_thrice_builds():
+    steps = " ".join(f"t{i} = Mul(x{i}, x{i}) x{i + 1} = Add(x{i}, t{i})" for i in range(32))
+    check(steps, {"x0": np.arange(37)}, "x32")

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tvm_ops
-from tests.support import floats, ints
+from tests.support import floats, ints, make_model
 from tvm_ops import onnxruntime as drop_in
 
 MODEL = onnx.parser.parse_model("""
@@ -200,3 +200,13 @@ def test_an_unmodified_program_gets_the_drop_in(tmp_path):
     )
     printed = subprocess.check_output([sys.executable, "-m", "tvm_ops.onnxruntime", script, "a"], text=True)
     assert printed == "tvm_ops.onnxruntime.session Error ['a']\n"
+
+
+def test_a_dimension_of_1_broadcasts_against_another_of_its_name():
+    x, z = floats(4, 3), floats(1, 3)
+    model = make_model("y = Sub(x, z)", {"x": x, "z": z}, shapes={"x": ["n", 3], "z": ["n", 3]})
+    session = drop_in.InferenceSession(model.SerializeToString())
+    for a, b in ((x, x[::-1]), (x, z), (z, x)):
+        assert_array_equal(session.run(None, {"x": a, "z": b})[0], a - b)
+    with pytest.raises(tvm_ops.Error):
+        session.run(None, {"x": x, "z": x[:2]})

@@ -12,7 +12,7 @@ from tests.support import assert_close, build, check, floats, guarded, ints, mak
 LARGEST = (1 << 63) - 1
 # How files write an open dimension.
 SPELLINGS = ["n", "n", "m", "k", None, -1, "?"]
-# What onnxruntime answers, and is an error here: see docs/shapes.md.
+# What onnxruntime answers, and is an error here: see docs/dynamic-shapes.md.
 REFUSED = "which would copy|ambiguous beside a size of 0|of one name|, as axis"
 
 

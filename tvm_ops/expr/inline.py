@@ -55,9 +55,7 @@ class _Scope:
 
     def _let(self, node: Expr, mutator: Any) -> Expr:
         # The name joins this scope, since elements that the body reads may be indexed by it.
-        name = tirx.Var(node.var.name, dtype_of(node.var))
-        self._bindings.append((name, mutator.mutate(node.value)))
-        return mutator.mutate(substitute(node.body, {node.var: name}))
+        return mutator.mutate(substitute(node.body, {node.var: self._bind(mutator.mutate(node.value))}))
 
     def _call(self, node: Expr, mutator: Any) -> Expr:
         if node.op.name == intrinsics.TENSOR_LOAD:
@@ -80,6 +78,8 @@ class _Scope:
     def _bind(self, value: Expr) -> Expr:
         if isinstance(value, ir.Var):
             return value
-        name = tirx.Var("element", dtype_of(value))
-        self._bindings.append((name, intrinsics.opaque(value)))
-        return name
+        # TVM expands each name of an index type in its analysis, which doubles the work at every reuse.
+        dtype = dtype_of(value)
+        name = tirx.Var("element", f"u{dtype}" if dtype in ("int32", "int64") else dtype)
+        self._bindings.append((name, intrinsics.opaque(value).astype(dtype_of(name))))
+        return name if dtype_of(name) == dtype else intrinsics.opaque(name.astype(dtype))

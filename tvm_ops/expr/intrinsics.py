@@ -15,18 +15,24 @@ from tvm_ops.expr.walk import Expr, dtype_of
 IF_THEN_ELSE = "prim.if_then_else"
 TENSOR_LOAD = "te.tensor_load"
 
+# Functions for `math` that give 0 for a result under 2^-126. They take a third fewer instructions, and denormal
+# results would slow later kernels on some CPUs. The first is for arguments that are at most 0.
+FLUSHED_EXP = "flushed_exp"
+FLUSHED_SIGMOID = "flushed_sigmoid"
 
-def declare(name: str) -> str:
-    """Register a pure call, and return its full name."""
+
+def declare(name: str, effect: Any = tirx.CallEffectKind.Pure) -> str:
+    """Register a call, and return its full name."""
     full_name = f"tvm_ops.{name}"
-    ir.register_op_attr(full_name, "TCallEffectKind", tirx.CallEffectKind.Pure.value)
+    ir.register_op_attr(full_name, "TCallEffectKind", effect.value)
     ir.register_op_attr(full_name, "TScriptPrinterName", f"ops_{name}")
     return full_name
 
 
 CHECKED = declare("checked")
 MATH = declare("math")
-_OPAQUE = declare("opaque")
+# TVM looks into the value of a name only if that is pure.
+_OPAQUE = declare("opaque", tirx.CallEffectKind.ReadState)
 _CAST = declare("cast")
 _ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Min, tirx.Max)
 _COMPARISONS = (tirx.EQ, tirx.NE, tirx.LT, tirx.LE, tirx.GT, tirx.GE)

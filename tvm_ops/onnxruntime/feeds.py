@@ -24,6 +24,15 @@ def as_arrays(feeds: Any, interface: Interface) -> dict[str, Array]:
     return {name: _as_array(value, ports[name]) for name, value in given.items()}
 
 
+def stretches_a_namesake(arrays: Mapping[str, Array], interface: Interface) -> bool:
+    """Whether a dimension is 1 where another of its name is not. An artifact takes those as equal if they meet."""
+    sizes: dict[object, set[int]] = {}
+    for port in interface.inputs:
+        for name, size in zip(port.shape or (), arrays[port.name].shape):
+            sizes.setdefault(name, set()).add(size)
+    return any(isinstance(name, str) and 1 in found and len(found) > 1 for name, found in sizes.items())
+
+
 def _as_array(value: Any, port: Declared) -> Array:
     assert port.dtype is not None, "a model with an untyped input is refused"
     dtype = numpy_type(port.dtype)

@@ -15,9 +15,9 @@ from tvm_ops.files import replacing
 from tvm_ops.onnxruntime import element_types
 from tvm_ops.onnxruntime.binding import IOBinding, OrtValue
 from tvm_ops.onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, InvalidProtobuf, NoSuchFile
-from tvm_ops.onnxruntime.feeds import as_arrays
+from tvm_ops.onnxruntime.feeds import as_arrays, stretches_a_namesake
 from tvm_ops.onnxruntime.options import RunOptions, SessionOptions
-from tvm_ops.runtime.model import MOST_THREADS, Array, Port
+from tvm_ops.runtime.model import MOST_THREADS, Array, Model, Port
 from tvm_ops.session.artifacts import Artifacts
 from tvm_ops.session.interface import Declared
 from tvm_ops.session.source import Source
@@ -64,7 +64,7 @@ class InferenceSession:
             raise InvalidArgument(f"sess_options is {type(options)}, and must be tvm_ops.onnxruntime.SessionOptions")
         self.set_providers(providers, provider_options)
         if options.enable_profiling:
-            warnings.warn("a session writes no profile; use `tvm-ops profile`", stacklevel=2)
+            warnings.warn("a session writes no profile", stacklevel=2)
         # Applications read these of onnxruntime's, private as they are.
         self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
         self._providers, self._provider_options = self.get_providers(), self.get_provider_options()
@@ -104,9 +104,14 @@ class InferenceSession:
         arrays = as_arrays(feeds, self._interface)
         with _failing():
             model = self._artifacts.choose(arrays)
-            if model is plain and len(arrays) == len(feeds) and all(arrays[name] is feeds[name] for name in arrays):
-                raise Fail(failure)
-            return model({port.name: arrays[port.name] for port in model.inputs})
+            try:
+                if model is plain and len(arrays) == len(feeds) and all(arrays[name] is feeds[name] for name in arrays):
+                    raise Fail(failure)
+                return _call(model, arrays)
+            except Error:
+                if not stretches_a_namesake(arrays, self._interface):
+                    raise
+            return _call(self._artifacts.choose(arrays, ignores_names=True), arrays)
 
     def run_with_ort_values(
         self,
@@ -187,6 +192,10 @@ class InferenceSession:
     def end_profiling(self) -> str:
         """The profile's path, which is empty as there is none."""
         return ""
+
+
+def _call(model: Model, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    return model({port.name: arrays[port.name] for port in model.inputs})
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from math import pi, sqrt
 
 from tvm_ops.errors import Error
 from tvm_ops.expr import dtypes
-from tvm_ops.expr.intrinsics import cast, let, math
+from tvm_ops.expr.intrinsics import FLUSHED_SIGMOID, cast, let, math
 from tvm_ops.expr.walk import Expr, Tensor, dtype_of
 from tvm_ops.ops.arithmetic import unary
 from tvm_ops.ops.broadcast import broadcast_reader, elementwise
@@ -95,7 +95,7 @@ def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
 
 @operator("Swish", Pattern.ELEMENTWISE)
 def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return elementwise(lambda v: v * math("sigmoid", v * like(alpha, v)), x)
+    return elementwise(lambda v: v * math(FLUSHED_SIGMOID, v * like(alpha, v)), x)
 
 
 @operator("Gelu", Pattern.ELEMENTWISE)
@@ -107,6 +107,6 @@ def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
             return math("erf", v * like(sqrt(0.5), v)) * like(0.5, v) + like(0.5, v)
         # (1 + tanh(u)) / 2 is sigmoid(2u), which is shorter and does not cancel for negative u.
         scale = 2 * sqrt(2 / pi)
-        return math("sigmoid", v * (v * v * like(0.044715 * scale, v) + like(scale, v)))
+        return math(FLUSHED_SIGMOID, v * (v * v * like(0.044715 * scale, v) + like(scale, v)))
 
     return elementwise(lambda v: v * gate(v), x)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from tvm import tirx
 
 from tvm_ops.expr import dims
-from tvm_ops.expr.intrinsics import cast, is_nan, math
+from tvm_ops.expr.intrinsics import FLUSHED_EXP, cast, is_nan, math
 from tvm_ops.expr.walk import Expr, Tensor, dtype_of
 from tvm_ops.ops.broadcast import broadcast_reader, elementwise
 from tvm_ops.ops.build import (
@@ -29,7 +29,7 @@ from tvm_ops.ops.shape import reshaped
 
 
 def softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
-    weights = kept(elementwise(lambda v, peak: math("exp", v - peak), x, reduce(MAX_OF_NUMBERS, x, axes)))
+    weights = kept(elementwise(lambda v, peak: math(FLUSHED_EXP, v - peak), x, reduce(MAX_OF_NUMBERS, x, axes)))
     return elementwise(lambda weight, total: weight * (like(1, total) / total), weights, reduce(SUM, weights, axes))
 
 
@@ -37,7 +37,7 @@ def log_softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
     shifted = elementwise(lambda v, peak: v - peak, x, reduce(MAX_OF_NUMBERS, x, axes))
     # A peak's own 1 is kept out of the sum, where it would swallow the small terms that are the peak's whole result.
     peaks = reduce(SUM, shifted, axes, term=lambda v, *_: select(v == 0, like(1, v), 0))
-    rest = reduce(SUM, shifted, axes, term=lambda v, *_: select(v == 0, 0, math("exp", v)))
+    rest = reduce(SUM, shifted, axes, term=lambda v, *_: select(v == 0, 0, math(FLUSHED_EXP, v)))
     logarithm = elementwise(lambda count, total: math("log1p", count - like(1, count) + total), peaks, rest)
     return elementwise(lambda v, offset: v - offset, shifted, logarithm)
 

@@ -34,11 +34,11 @@ class Artifacts:
         if self.plain is None:
             source.keep()
 
-    def choose(self, feeds: Mapping[str, Array]) -> Model:
+    def choose(self, feeds: Mapping[str, Array], ignores_names: bool = False) -> Model:
         """The artifact for feeds that fit the interface. It no longer takes the inputs that it has as constants."""
         overridden = tuple(each.name for each in self._source.interface.overridable if each.name in feeds)
         kept = tuple(each for each in self._base.values if each.name not in overridden)
-        variant = Variant(overridden, self._base.shapes, kept)
+        variant = Variant(overridden, self._base.shapes, kept, ignores_names)
         # Applications often feed a scalar as an array of one element, and operators that take it must know that size.
         ranks = [name for name in self._scalars if feeds[name].size != 1]
         shapes = [name for name in self._scalars if feeds[name].size == 1 and feeds[name].ndim]

@@ -59,3 +59,6 @@ def _specialize(graph: onnx.GraphProto, variant: Variant) -> None:
         names = written if len(written) == len(shape) else shape
         sizes = [name if size is None else size for name, size in zip(names, shape)]
         value.type.CopyFrom(onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, sizes))
+    for value in graph.input if variant.ignores_names else ():
+        for size in value.type.tensor_type.shape.dim:
+            size.ClearField("dim_param")

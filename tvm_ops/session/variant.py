@@ -41,6 +41,7 @@ class Variant:
     overridden: tuple[str, ...] = ()  # Initializers that are fed.
     shapes: tuple[tuple[str, tuple[int | None, ...]], ...] = ()  # A later entry replaces an earlier one.
     values: tuple[Fixed, ...] = ()
+    ignores_names: bool = False  # Whether dimensions of one name count as unrelated.
 
     def meeting(self, needs: Needs, feeds: Mapping[str, Array]) -> Self:
         ranks = [(name, (None,) * feeds[name].ndim) for name in needs.ranks]

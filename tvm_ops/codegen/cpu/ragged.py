@@ -13,11 +13,25 @@ from tvm import ir, sym, tirx
 from tvm_ops.expr import dims, intrinsics
 from tvm_ops.expr.walk import Expr, Var, dtype_of, find_all, substitute, variables
 
+_NARROWEST_VECTOR = 4
+_ORDERINGS = (tirx.LT, tirx.LE, tirx.GT, tirx.GE)
+
 
 def split_vectors(body: tirx.Stmt) -> tirx.Stmt:
-    return tvm_ffi.structural_map(
-        body, (tirx.For, lambda loop: _split(loop) if loop.kind == tirx.ForKind.VECTORIZED else loop)
-    )
+    def visit(loop: tirx.For) -> tirx.Stmt:
+        if loop.kind != tirx.ForKind.VECTORIZED:
+            return loop
+        extent = int(loop.extent)
+        lanes = extent & -extent
+        if lanes == extent or lanes < _NARROWEST_VECTOR:
+            return _split(loop)
+        # LLVM halves a long vector until it fits, and takes one of three or five registers apart into scalars.
+        vector = tirx.Var("vector", "int64")
+        inner = substitute(loop.body, {loop.loop_var: vector * lanes + loop.loop_var})
+        inner = _split(tirx.For(loop.loop_var, loop.min, dims.as_expr(lanes), loop.kind, inner))
+        return tirx.For(vector, loop.min, dims.as_expr(extent // lanes), tirx.ForKind.UNROLLED, inner)
+
+    return tvm_ffi.structural_map(body, (tirx.For, visit))
 
 
 def _split(loop: tirx.For) -> tirx.Stmt:
@@ -47,9 +61,6 @@ def _split(loop: tirx.For) -> tirx.Stmt:
         otherwise = tirx.For(lane, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body)
     agree = tirx.all(*(tirx.any(threshold >= lanes, threshold <= 0) for threshold in thresholds.values()))
     return tirx.IfThenElse(agree, piece(0, lanes), otherwise)
-
-
-_ORDERINGS = (tirx.LT, tirx.LE, tirx.GT, tirx.GE)
 
 
 def _thresholds(loop: tirx.For) -> Iterator[tuple[tvm_ffi.StructuralKey, Expr]]:
