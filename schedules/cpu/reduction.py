@@ -59,8 +59,7 @@ def add_rows(problem: Problem, result: Result) -> None:
     nest = RowNest(Rows(result), problem.target)
     steps, is_lone = dims.product(nest.steps), len(nest.rows.passes) == 1 and not nest.rows.result_spans_row
     if not is_lone:
-        longest = _LONGEST_FUSED if dims.estimate(dims.product(nest.tasks)) >= _ENOUGH_TASKS else 4 * _PART
-        if isinstance(steps, int) and steps > longest:
+        if _is_too_long_to_fuse(nest):
             return _add_pass_by_pass(problem, result)
     elif _buffer_type(nest.rows.passes[0]):
         part = _PART if nest.is_along or isinstance(nest.columns, int) else _STRIDED_PART
@@ -81,6 +80,13 @@ def with_stages(result: Result, stages: Sources) -> Result:
     sources = {**result.sources, **stages}
     tensor = compute(shape_of(result.tensor), lambda *i: element(result.tensor, i, sources))
     return Result(tensor, result.sources, result.destination)
+
+
+def _is_too_long_to_fuse(nest: RowNest) -> bool:
+    if isinstance(steps := dims.product(nest.steps), int):
+        return steps > (_LONGEST_FUSED if dims.estimate(dims.product(nest.tasks)) >= _ENOUGH_TASKS else 4 * _PART)
+    # One open axis that the vectors run along is a sequence. More than that is likely to be an image.
+    return not nest.is_along or len({symbol.name for symbol in dims.symbols_in(nest.rows.along.extents)}) > 1
 
 
 def _add_pass_by_pass(problem: Problem, result: Result) -> None:

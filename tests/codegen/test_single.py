@@ -99,6 +99,8 @@ MATRIX = TensorInfo((4, 6), "float32")
         (["ArgMax", MATRIX.replace(dtype="uint8", quantization=Quantization(1, 256))], {}, "range of uint8"),
         (["MatMul", MATRIX, MATRIX], {}, "differ"),
         (["Largest", MATRIX], {}, "Largest"),
+        ([MATRIX], {}, "must be a name"),
+        (["ArgMax", MATRIX.replace(dtype="int8", quantization=Quantization([1, 2], axis=2))], {}, "along axis 2"),
     ],
 )
 def test_validation_agrees_with_building(arguments, options, complaint, monkeypatch):

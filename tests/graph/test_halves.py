@@ -35,6 +35,7 @@ def check(folder, dtype, body, inputs, roundings, **weights):
         ("y = MatMul(x, w)", (9, 1024), (1024, 512)),
         ("y = Gemm<transB=1, alpha=0.5>(x, w, b)", (9, 1024), (512, 1024)),
         ("y = Conv(x, w, b)", (1, 1024, 3, 3), (512, 1024, 1, 1)),
+        ("y = ConvTranspose<strides=[2,2]>(x, w, b)", (1, 256, 3, 3), (256, 512, 2, 2)),
     ],
 )
 def test_weights_stay_narrow_and_sums_are_rounded_once(tmp_path, dtype, body, x, w):

@@ -98,11 +98,11 @@ def test_long_sums_are_accurate_and_ignore_the_thread_count(shape, is_open):
     np.testing.assert_allclose(one, x.sum(0, "float64", keepdims=True), rtol=1e-6)
 
 
-@pytest.mark.parametrize("shape", [(300_001, 1), (50_001, 16)])
-def test_long_rows_with_several_passes(shape):
+@pytest.mark.parametrize(("shape", "is_open"), [((300_001, 1), False), ((50_001, 16), False), ((50_001, 16), True)])
+def test_long_rows_with_several_passes(shape, is_open):
     x = floats(*shape)
     weights = np.exp(x.astype("float64"))
-    got = run("y = Softmax<axis=0>(x)", x)["y"]
+    got = run("y = Softmax<axis=0>(x)", x, is_open=is_open)["y"]
     np.testing.assert_allclose(got, weights / weights.sum(0), rtol=2e-6)
 
 

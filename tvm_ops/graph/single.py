@@ -26,6 +26,8 @@ class SingleOperator:
     def __init__(
         self, name: str, inputs: Sequence[Any], outputs: Sequence[TensorInfo | None], attributes: Mapping[str, Any]
     ) -> None:
+        if not isinstance(name, str):
+            raise Error(f"the operator is {name!r}, and must be a name such as 'ArgMax'")
         self._domain, _, self._operator = name.rpartition(".")
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
@@ -37,7 +39,7 @@ class SingleOperator:
         self._results = [f"result_{index}" for index in range(len(outputs))]
         try:
             node = helper.make_node(self._operator, names, self._results, "kernel", domain=self._domain)
-            node.attribute.extend(helper.make_attribute(*self._attribute(*pair)) for pair in attributes.items())
+            node.attribute.extend(self._attribute(*pair) for pair in attributes.items())
         except (TypeError, ValueError) as error:
             raise Error(f"an attribute of {name} is no number, text, array or list of those: {error}") from error
         self._nodes.append(node)
@@ -67,13 +69,15 @@ class SingleOperator:
             named.pop()
         return [*inputs, *named]
 
-    def _attribute(self, name: str, value: Any) -> tuple[str, Any]:
+    def _attribute(self, name: str, value: Any) -> onnx.AttributeProto:
         if isinstance(value, np.ndarray):
-            return name, numpy_helper.from_array(value)
+            return helper.make_attribute(name, numpy_helper.from_array(value))
+        if isinstance(value, list | tuple) and not value:
+            return helper.make_attribute(name, value, attr_type=onnx.AttributeProto.INTS)
         if onnx.defs.has(self._operator, self._domain) and isinstance(value, int):
             formal = onnx.defs.get_schema(self._operator, self._domain).attributes.get(name)
-            return name, float(value) if formal and formal.type == onnx.defs.OpSchema.AttrType.FLOAT else value
-        return name, value
+            value = float(value) if formal and formal.type == onnx.defs.OpSchema.AttrType.FLOAT else value
+        return helper.make_attribute(name, value)
 
     def _add(self, operator: str, *inputs: Any, **attributes: Any) -> str:
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
@@ -159,5 +163,7 @@ def _require_usable(info: TensorInfo, name: str) -> None:
         raise Error(f"{name} has the element type {info.dtype!r}, which is not supported")
     if any(isinstance(size, int) and size < 0 for size in info.shape):
         raise Error(f"{name} has a negative size: {info}; give an open size a name")
+    if info.quantization and not -info.rank <= (axis := info.quantization.axis or 0) < max(info.rank, 1):
+        raise Error(f"{name} is quantized along axis {axis}, and has rank {info.rank}")
     if info.layout is not None or info.start != 0:
         raise Error(f"{name} has a layout or a start of its own; describe its place in its buffer by padding")
