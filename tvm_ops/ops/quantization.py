@@ -6,11 +6,11 @@ import ml_dtypes
 from tvm import tirx
 
 from tvm_ops.expr import dtypes
-from tvm_ops.expr.intrinsics import cast, let
+from tvm_ops.expr.intrinsics import cast
 from tvm_ops.expr.walk import Expr, Tensor, dtype_of
 from tvm_ops.ops import reducers
 from tvm_ops.ops.broadcast import elementwise
-from tvm_ops.ops.build import compute, element_type, like, replaced, scalar, select, shape_of, typed
+from tvm_ops.ops.build import compute, element_type, like, replaced, scalar, shape_of, typed
 from tvm_ops.ops.cast import converted
 from tvm_ops.ops.convolution import convolved
 from tvm_ops.ops.matmul import matmul
@@ -24,8 +24,8 @@ def _saturated(value: Expr, zero: Expr, dtype: str) -> Expr:
     """`round(value) + zero`, within the range of an integer type. NaN gives the lowest value."""
     limits, offset = ml_dtypes.iinfo(dtype), cast(zero, "float32")
     low, high = like(limits.min, offset) - offset, like(limits.max, offset) - offset
-    value = let(value, lambda v: select(v > low, v, low))
-    value = let(value, lambda v: select(v < high, v, high))
+    # These name the value once. TVM's analysis copies it into each use, at every step of a fused chain.
+    value = tirx.Min(tirx.Max(value, low), high)
     return (tirx.reinterpret("int32", value + like(_ROUNDER, value)) + zero.astype("int32")).astype(dtype_of(zero))
 
 

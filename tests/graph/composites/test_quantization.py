@@ -18,6 +18,11 @@ def test_ties_go_to_even_and_the_range_saturates(dtype):
     assert_close(build(model)({"x": x})["y"], wanted.astype(dtype))
 
 
+def test_nan_quantizes_to_the_lowest_value():
+    inputs, lowest = {"x": np.full(19, np.nan, np.float32)}, [np.full(19, -128, np.int8)]
+    check("y = QuantizeLinear(x, s, z)", inputs, reference=lambda *_: lowest, s=np.float32(0.5), z=np.int8(3))
+
+
 @pytest.mark.parametrize(
     ("attributes", "shape"), [("axis=0", [5]), ("axis=-1", [7]), ("axis=1, block_size=4", [5, 3, 7])]
 )

@@ -72,6 +72,14 @@ def test_residuals_and_concatenation_need_no_kernel(dtype):
     assert used[used.index("ByteConvolution") :][:4] == ["ByteConvolution"] * 4
 
 
+def test_a_long_chain_is_one_kernel():
+    net = Network("uint8")
+    x = net.requantized("x", 1 / 32)
+    for step in range(7):
+        x = net.requantized(net.node("Neg", x), 2.0 ** (step % 3 - 5), 100 + step)
+    assert len(kernels(net.check(floats(3, 40), x))) == 1
+
+
 def test_a_bias_that_could_overflow_stays_a_float():
     net = Network("uint8")
     y = net.layer("Conv", net.requantized("x", 1 / 32), 1 / 32, 16, 16, 1, 1, bias=2**31)
