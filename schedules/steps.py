@@ -1,12 +1,23 @@
-"""Which dot-product step a CPU takes."""
+"""Which steps a CPU takes in its inner loops."""
 
-from tvm_ops.schedules.cpu.dot import PORTABLE, Step
-from tvm_ops.schedules.x86.dot import VPDPBUSD, VPMADDWD
+from tvm import tirx
+
+from tvm_ops.schedules.arm.by_element import load_scalars_together
+from tvm_ops.schedules.arm.dot import SDOT, SMLAL
+from tvm_ops.schedules.cpu.dot import Step, lower_words
+from tvm_ops.schedules.x86.dot import PMADDWD, VPDPBUSD, VPMADDWD
 from tvm_ops.targets import Cpu
 
 # By the feature that each needs, best first.
-_STEPS = {"avx512_vnni": VPDPBUSD, "avx2": VPMADDWD}
+_STEPS = {"avx512_vnni": VPDPBUSD, "avx2": VPMADDWD, "asimddp": SDOT}
+_BASELINES = {"x86_64": PMADDWD, "aarch64": SMLAL}
 
 
 def step_of(cpu: Cpu) -> Step:
-    return next((step for feature, step in _STEPS.items() if feature in cpu.features), PORTABLE)
+    return next((step for feature, step in _STEPS.items() if feature in cpu.features), _BASELINES[cpu.architecture])
+
+
+def lower_steps(body: tirx.Stmt, cpu: Cpu) -> tirx.Stmt:
+    """Put in the instruction set's own steps, once loops are vectors and before they are unrolled."""
+    body = lower_words(body)
+    return step_of(cpu).lower(load_scalars_together(body) if cpu.multiplies_by_element else body)

@@ -26,6 +26,19 @@ class Cpu:
         return self.vector_bytes // 4
 
     @property
+    def has_fma(self) -> bool:
+        return self.architecture == "aarch64" or "fma" in self.features
+
+    @property
+    def converts_float16(self) -> bool:
+        return self.architecture == "aarch64" or "f16c" in self.features
+
+    @property
+    def multiplies_by_element(self) -> bool:
+        """Whether a factor can be one lane of a register, with no broadcast."""
+        return self.architecture == "aarch64"
+
+    @property
     def triple(self) -> str:
         return f"{self.architecture}-linux-gnu"
 

@@ -34,6 +34,11 @@ def word_at(place: Expr) -> Expr:
     return intrinsics.call("int32", _WORD, place)
 
 
+def as_elements(element: str, count: int, words: Expr) -> Expr:
+    """Each word of a vector as `count` elements."""
+    return tirx.reinterpret(f"{element}x{count * words.ty.dtype.lanes}", words)
+
+
 @dataclass(frozen=True)
 class Step:
     """How a CPU adds `dot(left, right)` to a sum. Vectors for which it has no instruction take plain arithmetic."""
@@ -42,6 +47,8 @@ class Step:
     spare_registers: int  # For the products, where adding them is an instruction of its own.
     # By the number of lanes, a function of vectors of the sums, the left words and the right words.
     instructions: Mapping[int, Callable[[Expr, Expr, Expr], Expr]] = field(default_factory=dict)
+    unroll: int = 1  # The steps in a turn of the loop. Few channels make few words, and must still make a loop.
+    left_offset: int = 0  # 128 where the instructions take signed bytes on the left too.
 
     @property
     def bits(self) -> int:
@@ -66,8 +73,24 @@ class Step:
         """The word that holds one value."""
         return intrinsics.opaque(value.astype("int32")) & (1 << self.bits) - 1
 
+    def centered(self, left: Expr) -> Expr:
+        """A left word as `dot` takes it, with `left_offset` taken from each value."""
+        return left ^ int.from_bytes([self.left_offset] * 4, signed=True) if self.left_offset else left
+
+    def value(self, right: Expr, position: int) -> Expr:
+        """One of the values in a right word, or in each of a vector's."""
+        return right << _like(24 - position * self.bits, right) >> _like(24, right)
+
+    def tap(self, weight: Expr) -> Expr:
+        """A weight as `times` takes it."""
+        return self.single(weight)
+
+    def times(self, pixel: Expr, tap: Expr) -> Expr:
+        """One product, as a term of a sum."""
+        return dot(pixel.astype("int32"), tap)
+
     def lower(self, body: tirx.Stmt) -> tirx.Stmt:
-        """Turn the markers into code, once loops are vectors."""
+        """Turn `dot` into code, once loops are vectors."""
 
         def lower_sum(node: Expr) -> Expr:
             total, term = (node.b, node.a) if is_call(node.a, _DOT) else (node.a, node.b)
@@ -76,21 +99,17 @@ class Step:
             return self.instructions.get(node.ty.dtype.lanes, self._portable)(total, *term.args)
 
         body = tvm_ffi.structural_map(body, (tirx.For, _keep_rolled))
-        return tvm_ffi.structural_map(body, [(tirx.Add, lower_sum), (ir.Call, _lower_word)])
+        return tvm_ffi.structural_map(body, (tirx.Add, lower_sum))
 
     def _portable(self, total: Expr, left: Expr, right: Expr) -> Expr:
-        def constant(number: int) -> Expr:
-            return tirx.const(number, "int32").astype(dtype_of(total))
-
-        for shift in range(0, 32, self.bits):
-            unsigned = left >> constant(shift) & constant(0xFF)
-            signed = right << constant(24 - shift) >> constant(24)
-            total += unsigned * signed
+        for position in range(self.depth):
+            unsigned = left >> _like(position * self.bits, left) & _like(0xFF, left)
+            total += (self.value(left, position) if self.left_offset else unsigned) * self.value(right, position)
         return total
 
 
-# Two values to a word leave fewer to take apart, and to hold in registers, than four would.
-PORTABLE = Step(depth=2, spare_registers=3)
+def _like(number: int, words: Expr) -> Expr:
+    return tirx.const(number, "int32").astype(dtype_of(words))
 
 
 def _keep_rolled(loop: tirx.For) -> tirx.For:
@@ -106,6 +125,10 @@ def _keep_rolled(loop: tirx.For) -> tirx.For:
     count = tirx.call_llvm_pure_intrin("float64", "llvm.arithmetic.fence", loop.extent.astype("float64"))
     extent = tirx.Max(count.astype("int64"), dims.as_expr(1))
     return tirx.For(loop.loop_var, loop.min, extent, loop.kind, loop.body)
+
+
+def lower_words(body: tirx.Stmt) -> tirx.Stmt:
+    return tvm_ffi.structural_map(body, (ir.Call, _lower_word))
 
 
 def _lower_word(call: Any) -> Expr:

@@ -4,20 +4,23 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from tvm import tirx
+
 from tvm_ops.expr import dims, intrinsics
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.tensor_info import TensorInfo
 from tvm_ops.expr.walk import Expr
 from tvm_ops.ops import reducers
-from tvm_ops.ops.build import guarded, literal
-from tvm_ops.ops.reducers import Reducer
+from tvm_ops.ops.build import compute, guarded, literal
+from tvm_ops.ops.reducers import Reducer, over
 from tvm_ops.schedules.cpu.convolution import DirectConvolution, is_planar, window_of
-from tvm_ops.schedules.cpu.dot import Step, dot, word_at
+from tvm_ops.schedules.cpu.dot import Step, word_at
 from tvm_ops.schedules.cpu.elementwise import materialize
-from tvm_ops.schedules.cpu.loops import below
+from tvm_ops.schedules.cpu.loops import OUTPUT, Schedule, accumulate, below, loops_of, run_in_parallel
 from tvm_ops.schedules.cpu.matmul import MatMul
-from tvm_ops.schedules.cpu.product import Product, Sizes
+from tvm_ops.schedules.cpu.product import Factors, Product, Sizes
 from tvm_ops.schedules.cpu.sliding import DepthwiseConvolution, Pooling
+from tvm_ops.schedules.cpu.tile import Panels
 from tvm_ops.schedules.problem import Operand, Problem, decline_unless_plain
 from tvm_ops.schedules.steps import step_of
 from tvm_ops.targets import Cpu
@@ -29,15 +32,29 @@ Reader = Callable[..., Expr]
 class WordProduct(Product):
     """A product whose depth is counted in words."""
 
-    unroll = 1  # Few channels make few words, and must still make a loop.
     decline_types = staticmethod(decline_unless_plain)
 
     @classmethod
     def candidates(cls, problem: Problem) -> Iterator[Self]:
-        cpu = problem.target
-        return super().candidates(
-            replace(problem, target=replace(cpu, registers=cpu.registers - step_of(cpu).spare_registers))
-        )
+        cpu, step = problem.target, step_of(problem.target)
+        crowded = replace(problem, target=replace(cpu, registers=cpu.registers - step.spare_registers))
+        return (replace(each, unroll=step.unroll) for each in super().candidates(crowded))
+
+    def factors(self, problem: Problem) -> Factors:
+        """Where the step takes an offset from the left values, each column's sum of weights gives it back."""
+        step, plain = step_of(problem.target), super().factors(problem)  # type: ignore[safe-super]
+        if not step.left_offset:
+            return plain
+        assert isinstance(plain.right, Panels)
+        sums, width = _column_sums(problem, plain.right), self.tile.columns
+
+        def finish(batch: Expr, row: Expr, column: Expr, total: Expr, conditions: Sequence[Expr]) -> Expr:
+            *matrices, panels, _ = sums.shape
+            place = dims.ravel([*plain.matrix(batch), column], [*matrices, panels * width])
+            lost = sums.flat(dims.as_expr(place)) * step.left_offset
+            return plain.finish(batch, row, column, intrinsics.wrapping(tirx.Add, total, lost), conditions)
+
+        return replace(plain, left=lambda *where: step.centered(plain.left(*where)), finish=finish)
 
 
 @dataclass(frozen=True)
@@ -116,8 +133,8 @@ class ByteDepthwiseConvolution(DepthwiseConvolution):
     def terms(self, problem: Problem) -> tuple[Reducer, Expr, Reader]:
         _, weights, border = problem.operands
         step = step_of(problem.target)
-        weight = self.packed(problem, lambda *i: step.single(weights(*i)))
-        return reducers.SUM, border(), lambda pixel, *where: dot(pixel.astype("int32"), weight(*where))
+        weight = self.packed(problem, lambda *i: step.tap(weights(*i)))
+        return reducers.SUM, border(), lambda pixel, *where: step.times(pixel, weight(*where))
 
 
 @dataclass(frozen=True)
@@ -128,6 +145,27 @@ class BytePooling(Pooling):
         zero = problem.attributes["zero_point"]
         fill = literal(zero, problem.operands[0].info.dtype)
         return reducers.SUM, fill, lambda pixel, *_: intrinsics.cast(pixel, "float32") - literal(zero, "float32")
+
+
+def _column_sums(problem: Problem, panels: Panels) -> Operand:
+    """By (matrices..., panel, column in the panel). It has no `dot`, since it may run on the compiling machine."""
+    step, (*outer, width) = step_of(problem.target), panels.buffer.shape
+    outer, depth = outer[: -panels.depth_rank], outer[-panels.depth_rank :]
+
+    def values(panel: Sequence[Expr], k: Sequence[Expr], column: Expr) -> Expr:
+        word = intrinsics.opaque(panels.at(panel, k, column))
+        return sum(step.value(word, position) for position in range(step.depth))
+
+    def schedule(sch: Schedule) -> None:
+        *tasks, column = loops_of(sch, OUTPUT)
+        run_in_parallel(sch, tasks)
+        sch.vectorize(column)
+        accumulate(sch, "totals", at=tasks[-1], tile_rank=1)
+
+    buffer = problem.temporary([*outer, width], "int32")
+    totals = compute(buffer.shape, lambda *i: over(reducers.SUM, depth, lambda *k: values(i[:-1], k, i[-1])), "totals")
+    problem.add(compute(buffer.shape, lambda *i: buffer.store(i, totals(*i)), OUTPUT), schedule, "column sums")
+    return buffer
 
 
 def _has_words(step: Step, operand: Operand, depth: Dim) -> bool:

@@ -46,7 +46,9 @@ class _Dequantized:
 @dataclass(frozen=True)
 class PackedMatMul(Product):
     name = "packed_matmul"
-    unroll = 16  # All of a word's steps, so that each shift is by a constant.
+    unroll: int = dataclasses.field(
+        default=16, kw_only=True
+    )  # All of a word's steps, so that each shift is by a constant.
 
     @classmethod
     def validate(cls, problem: Problem) -> str | None:

@@ -3,8 +3,8 @@
 import abc
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Dim, Shape
@@ -51,7 +51,7 @@ class Product(TiledImplementation):
 
     tile: Tile
     block: int  # The most tiles in a block of rows.
-    unroll: ClassVar[int] = 4
+    unroll: int = field(default=4, kw_only=True)  # The most steps in a turn of the inner loop.
 
     @classmethod
     @abc.abstractmethod

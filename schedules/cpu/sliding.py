@@ -50,7 +50,8 @@ class Sliding(TiledImplementation):
     def candidates(cls, problem: Problem) -> Iterator[Self]:
         window, cpu = window_of(problem), problem.target
         width = window.output[-1]
-        strip = balanced(width, _WIDEST_STRIP)[1] if isinstance(width, int) else _WIDEST_STRIP
+        widest = _WIDEST_STRIP if cpu.has_fma else _WIDEST_STRIP - 2  # Products then need registers too.
+        strip = balanced(width, widest)[1] if isinstance(width, int) else widest
         vectors = math.ceil(dims.estimate(problem.result.destination.shape[-1]) / cpu.lanes)
         vectors = next(count for count in (4, 3, 2, 1) if vectors % count == 0)
         strips = min(8 // vectors + 2, math.ceil(dims.estimate(width) / strip))

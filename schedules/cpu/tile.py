@@ -29,6 +29,8 @@ DRAM_BYTES_PER_CYCLE = 5
 # Each row needs a pointer, and x86 has 16 general registers.
 _MOST_ROWS = 8
 _MOST_VECTORS = 8
+# Where multiplying and adding are two instructions, LLVM keeps this many registers between them.
+_PRODUCTS_IN_FLIGHT = 4
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Tile:
 
 
 def register_tiles(cpu: Cpu, rows: Dim, columns: Dim) -> Iterator[Tile]:
-    """The tiles whose sums, one row of vectors and one broadcast fit in registers, and that the product can fill."""
+    """The tiles whose sums, one row of vectors and scalars fit in registers, and that the product can fill."""
     most_rows = min(_MOST_ROWS, rows) if isinstance(rows, int) else _MOST_ROWS
     lanes, most_vectors = cpu.lanes, _MOST_VECTORS
     if isinstance(columns, int):
@@ -64,7 +66,10 @@ def register_tiles(cpu: Cpu, rows: Dim, columns: Dim) -> Iterator[Tile]:
         most_vectors = min(most_vectors, math.ceil(columns / lanes))
     for height in range(1, most_rows + 1):
         for vectors in range(1, most_vectors + 1):
-            if (height + 1) * vectors + 1 <= cpu.registers:
+            # A broadcast is used up at once. A register whose lanes serve the next steps too is held for each row.
+            scalars = height if cpu.multiplies_by_element else 1
+            products = 0 if cpu.has_fma else _PRODUCTS_IN_FLIGHT
+            if (height + 1) * vectors + scalars + products <= cpu.registers:
                 yield Tile(height, vectors, lanes)
 
 
@@ -159,6 +164,8 @@ def _narrowest(problem: Problem, element: Expr) -> str:
     halves = {identity(each.flat): each.info.dtype for each in problem.operands if each.info.dtype in dtypes.HALVES}
     for load in (call for call in find_all(element, ir.Call) if call.op.name == TENSOR_LOAD):
         dtype = halves.get(identity(load.args[0]))
+        if dtype == "float16" and not problem.target.converts_float16:
+            break  # Each element would be a call, in the innermost loop.
         if dtype and tvm_ffi.structural_equal(element, dtypes.decode(load, dtype)):
             return dtype
     return dtype_of(element)

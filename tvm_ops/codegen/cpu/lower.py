@@ -15,7 +15,7 @@ from tvm_ops.expr import dims, intrinsics
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.walk import Expr, Var, dtype_of
 from tvm_ops.schedules.cpu import math
-from tvm_ops.schedules.steps import step_of
+from tvm_ops.schedules.steps import lower_steps
 from tvm_ops.targets import Cpu
 
 _C_CALLING_CONVENTION = 1
@@ -70,7 +70,7 @@ def lower(scheduled: tirx.PrimFunc, operands: int, symbols: list[Var], name: str
         tirx.transform.ConvertSSA(),
         tirx.transform.VectorizeLoop(),
     )
-    function = function.with_body(step_of(cpu).lower(function.body))
+    function = function.with_body(lower_steps(function.body, cpu))
     function = _run(function, tirx.transform.UnrollLoop(), tirx.transform.ConvertSSA())
     return Lowered(tvm.IRModule({name: function}), complaints, count, work, scratch_bytes)
 
