@@ -35,10 +35,10 @@ LAYERS = {
     "pointwise": lambda: _floats("Conv", (1, 96, 14, 14), (576, 96, 1, 1)),
     "direct": lambda: _floats("Conv<strides=[2,2], pads=[1,1,1,1]>", (1, 64, 56, 56), (128, 64, 3, 3)),
     "winograd": lambda: _floats("Conv<pads=[1,1,1,1]>", (1, 128, 28, 28), (128, 128, 3, 3)),
-    "depthwise": lambda: _floats("Conv<group=192, pads=[1,1,1,1]>", (1, 192, 28, 28), (192, 1, 3, 3)),
+    "depthwise": lambda: _floats("Conv<group=192, pads=[1,1,1,1]>", (1, 192, 24, 24), (192, 1, 3, 3)),
     "byte_matmul": lambda: _bytes("MatMulInteger", (128, 384), (384, 1536)),
     "byte_direct": lambda: _bytes("ConvInteger<pads=[1,1,1,1]>", (1, 128, 28, 28), (128, 128, 3, 3)),
-    "byte_depthwise": lambda: _bytes("ConvInteger<group=192, pads=[1,1,1,1]>", (1, 192, 28, 28), (192, 1, 3, 3)),
+    "byte_depthwise": lambda: _bytes("ConvInteger<group=192, pads=[1,1,1,1]>", (1, 192, 24, 24), (192, 1, 3, 3)),
 }
 
 
@@ -82,7 +82,7 @@ def hot_loop(model, target):
     with tempfile.TemporaryDirectory() as folder:
         library = tvm_ops.compile(model, Path(folder, "model.so"), target, dump_ir=folder)
         with library.open("rb") as file:
-            kernels = artifact.read(file, library.name).description["kernels"]
+            kernels = artifact.read(file, library.name).description["targets"][0]["kernels"]
         for kernel in kernels:
             assembly = Path(folder, "kernels", f"{kernel['name']}.4.s").read_text()
             loops = list(inner_loops(assembly, kernel["implementation"]))
