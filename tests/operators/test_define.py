@@ -1,3 +1,4 @@
+import dataclasses
 import gc
 import os
 import subprocess
@@ -11,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import tvm_ops
 from tests.support import assert_close, build, floats, guarded, kernels, make_model, with_onnxruntime
-from tvm_ops import plugins
+from tvm_ops import plugins, targets
 from tvm_ops.cli import main
 from tvm_ops.operators import TensorInfo, elementwise, like
 from tvm_ops.ops import registry
@@ -104,6 +105,13 @@ def test_the_example_in_c_with_views_constants_and_open_sizes():
     assert compiled({"x": floats(0, 3)})["y"].shape == (3, 0)
     with pytest.raises(tvm_ops.Error, match=r"node 'a' \(MedianFilter\): its C function failed: a NaN has no place"):
         compiled({"x": X * np.nan})
+
+
+def test_c_is_linked_once_for_several_targets():
+    tvm_ops.load_plugin(EXAMPLES / "c_operator.py")
+    future = dataclasses.replace(targets.host(), name="future", features=(*targets.host().features, "wide"))
+    compiled = build(model_of("y = com.example.MedianFilter(x)"), target=[future, "host"])
+    assert_array_equal(compiled({"x": X})["y"], median_filter(X, 1))
 
 
 LOGGING = r"""
