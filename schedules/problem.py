@@ -108,7 +108,8 @@ class Problem:
 
     def temporary(self, shape: Sequence[Dim], dtype: str) -> Operand:
         """A buffer between two nests. If it is computed from constants alone, that is done when compiling."""
-        self.temporaries.append(Operand(TensorInfo(tuple(shape), dtype)))
+        # The entry point finds its room, and knows only the model's symbols.
+        self.temporaries.append(Operand(TensorInfo(tuple(dims.replace(size, self.symbols) for size in shape), dtype)))
         return self.temporaries[-1]
 
     def add(self, tiles: Tensor, schedule: Callable[[s_tir.Schedule], None], description: object) -> None:

@@ -44,6 +44,16 @@ def test_results_belong_to_the_caller(dense_path):
     assert_close(first, expected(X))
 
 
+@pytest.mark.parametrize("hold", [lambda y: y, lambda y: y[::-1].T[1:], memoryview, np.from_dlpack, lambda y: y.flat])
+def test_a_large_result_is_reused_only_once_nothing_holds_it(hold):
+    x = floats(300, 200)
+    model = build(make_model("y = Neg(x)", {"x": x}))
+    held = hold(model({"x": x})["y"])
+    addresses = {model({"x": 2 * x})["y"].ctypes.data for _ in range(5)}
+    np.testing.assert_array_equal(np.asarray(held), np.asarray(hold(-x)))
+    assert len(addresses) == 1
+
+
 def test_outputs_that_are_inputs_constants_or_repeated_are_copies():
     x, w = floats(3), floats(3, seed=1)
     model = build(make_model("n = Neg(x) m = Identity(n)", {"x": x}, "n, float[3] x, w, m", w=w))

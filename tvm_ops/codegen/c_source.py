@@ -85,7 +85,11 @@ class Function:
         return f"v{self._variables}"
 
     def symbol(self, symbol: Var) -> str:
-        return f"symbols[{self._symbols.setdefault(symbol, len(self._symbols))}]"
+        assert symbol in self._symbols, f"{symbol} is read before anything gives it a value"
+        return f"symbols[{self._symbols[symbol]}]"
+
+    def assign(self, symbol: Var, value: str) -> None:
+        self.line(f"symbols[{self._symbols.setdefault(symbol, len(self._symbols))}] = {value};")
 
     def value(self, expr: Dim) -> str:
         if isinstance(expr, int | tirx.IntImm):

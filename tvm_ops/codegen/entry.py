@@ -66,7 +66,7 @@ class _Entry:
         for index, (port, axis, size) in enumerate(given):
             if isinstance(size, ir.Var) and size not in sources:
                 sources[size] = f", as axis {axis} of {port.name!r} has"
-                code.line(f"{code.symbol(size)} = dims[{index}];")
+                code.assign(size, f"dims[{index}]")
                 continue
             wanted = code.value(size)
             with code.block(f"if (dims[{index}] != {wanted})"):
@@ -123,7 +123,7 @@ class _Entry:
             case steps.Assign():
                 sizes = [code.variable("int64_t", code.value(size)) for size in step.sizes]
                 for symbol, size in zip(step.symbols, sizes, strict=True):
-                    code.line(f"{code.symbol(symbol)} = {size};")
+                    code.assign(symbol, size)
             case steps.Branch():
                 for head, block in ((f"if ({code.value(step.condition)})", step.then), ("else", step.otherwise)):
                     with code.block(head):
@@ -181,9 +181,7 @@ class _Entry:
         elements = f"((const {c_type(info.dtype)} *)({self._address(code, step.place)}))"
         for symbol, index in zip(step.symbols, np.ndindex(*info.shape)):
             element = f"{elements}[{code.value(dims.simplify(dims.dot(index, info.steps)))}]"
-            code.line(
-                f"{code.symbol(symbol)} = {f'bits_of_float({element})' if dtypes.is_float(info.dtype) else element};"
-            )
+            code.assign(symbol, f"bits_of_float({element})" if dtypes.is_float(info.dtype) else element)
 
 
 def _check(code: Function, requirement: Requirement) -> None:

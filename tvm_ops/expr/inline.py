@@ -82,4 +82,4 @@ class _Scope:
         dtype = dtype_of(value)
         name = tirx.Var("element", f"u{dtype}" if dtype in ("int32", "int64") else dtype)
         self._bindings.append((name, intrinsics.opaque(value).astype(dtype_of(name))))
-        return name if dtype_of(name) == dtype else intrinsics.opaque(name.astype(dtype))
+        return name if dtype_of(name) == dtype else tirx.reinterpret(dtype, name)

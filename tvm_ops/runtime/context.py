@@ -14,6 +14,7 @@ import numpy as np
 from tvm_ops.errors import Error
 from tvm_ops.runtime import artifact
 from tvm_ops.runtime.library import Library
+from tvm_ops.runtime.recycling import Recycler
 
 Shape = tuple[int, ...]
 
@@ -118,6 +119,7 @@ class Context:
         weakref.finalize(self, loaded.destroy, self.handle).atexit = False
         self.input_shapes: list[Shape] | None = None
         self.output_shapes: list[Shape | None] = []
+        self.recyclers = [Recycler() for _ in range(self._descriptor.output_count)]
         self._outputs: dict[int, _Shape] = {}  # They point into the context, and so stay up to date.
 
     def prepare(self, shapes: list[Shape]) -> None:

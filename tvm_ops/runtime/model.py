@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib
+import math
 import os
 import struct
 from collections.abc import Mapping
@@ -15,6 +16,7 @@ import numpy.typing as npt
 from tvm_ops.errors import Error, compiler_installed, file_errors, require_linux
 from tvm_ops.files import StrPath
 from tvm_ops.runtime.context import Context, Loaded
+from tvm_ops.runtime.recycling import LEAST_RECYCLED_BYTES, Recycler
 
 Array = npt.NDArray[Any]
 
@@ -118,8 +120,8 @@ class Model(Signature):
 
     def _invoke(self, context: Context, arrays: list[Array]) -> dict[str, Array]:
         results = {}
-        for port, shape in zip(self.outputs, context.output_shapes):
-            results[port.name] = array = _allocate(port, 0 if shape is None else shape)
+        for port, shape, recycler in zip(self.outputs, context.output_shapes, context.recyclers):
+            results[port.name] = array = _allocate(port, (0,) if shape is None else shape, recycler)
             arrays.append(array)
         buffers: list[int] = []
         for array in arrays:
@@ -129,7 +131,7 @@ class Model(Signature):
         if None in context.output_shapes:
             for index, port in enumerate(self.outputs):
                 if context.output_shapes[index] is None:
-                    results[port.name] = array = _allocate(port, context.output_shape(index))
+                    results[port.name] = array = _allocate(port, context.output_shape(index), context.recyclers[index])
                     context.copy_output(index, array)
         return results
 
@@ -157,9 +159,12 @@ def _port(entry: Mapping[str, Any]) -> Port:
     return Port(entry["name"], np.dtype(entry["dtype"]), tuple(entry["shape"]))
 
 
-def _allocate(port: Port, shape: int | tuple[int, ...]) -> Array:
+def _allocate(port: Port, shape: tuple[int, ...], recycler: Recycler) -> Array:
+    nbytes = math.prod(shape) * port.dtype.itemsize
     try:
-        return np.empty(shape, port.dtype)
+        if nbytes < LEAST_RECYCLED_BYTES:
+            return np.empty(shape, port.dtype)
+        return np.ndarray(shape, port.dtype, recycler.take(nbytes))
     except (MemoryError, ValueError) as error:
         raise Error(f"there is not enough memory for the output {port.name!r} of the shape {shape}") from error
 
