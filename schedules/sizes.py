@@ -17,6 +17,8 @@ from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.walk import Expr, Var, dtype_of, find_all, variables
 
 _LOGIC = (tirx.Select, tirx.Min, tirx.Max, tirx.Cast, ir.Call)
+_SUMS = (tirx.Add, tirx.Sub)
+_LONG_SUM = 6
 _KERNELS_ONLY = (ir.TensorLoad, tirx.LShift, tirx.RShift)
 _definitions: ContextVar[dict[Var, Dim]] = ContextVar("definitions")
 
@@ -40,7 +42,7 @@ def named(size: Dim) -> Dim:
 
 
 def without_logic(function: tirx.PrimFunc, definitions: dict[Var, Dim], given: Iterable[Dim]) -> tirx.PrimFunc:
-    """Name each clamp, choice and conversion of symbols alone, such as Slice and Reshape leave in every later shape.
+    """Name each clamp, choice, conversion and long sum of symbols alone, such as Slice leaves in every later shape.
 
     `given` are sizes that the entry point computes in any case. It is asked for no call that they don't hold.
     """
@@ -54,11 +56,12 @@ def without_logic(function: tirx.PrimFunc, definitions: dict[Var, Dim], given: I
         )
 
     def name(node: Expr, mutator: Any) -> Expr:
-        if dtype_of(node) == "int64" and variables(node) and is_known_at_entry(node):
+        is_hard = isinstance(node, _LOGIC) or len(find_all(node, _SUMS)) >= _LONG_SUM
+        if dtype_of(node) == "int64" and variables(node) and is_known_at_entry(node) and is_hard:
             return _symbol_for(node, definitions, dims.size_symbol if dims.decide(node >= 0) else dims.value_symbol)
         return mutator.default_mutate(node)
 
-    return tvm_ffi.structural_mutate(function, (_LOGIC, name)) if definitions else function
+    return tvm_ffi.structural_mutate(function, (_LOGIC + _SUMS, name)) if definitions else function
 
 
 def _symbol_for(size: Expr, definitions: dict[Var, Dim], new_symbol: Callable[[str], Var]) -> Var:

@@ -12,7 +12,7 @@ from tvm import sym, te, tirx
 from tvm_ops.expr import dims, dtypes, intrinsics
 from tvm_ops.expr.inline import body_at
 from tvm_ops.expr.requirements import require
-from tvm_ops.expr.walk import Expr, Tensor, dtype_of, identity, substitute
+from tvm_ops.expr.walk import Expr, Tensor, dtype_of, identity, stages, substitute
 from tvm_ops.graph import values
 from tvm_ops.graph.calls import Call
 from tvm_ops.ops.build import literal
@@ -38,12 +38,14 @@ def follow(call: Call, is_fixed: bool) -> list[list[Expr]] | None:
     if is_fixed and has_floats and call.operator.name not in ("Shape", "Size"):
         return None
     placeholders = {value: Stored.placeholder(values.info(value)) for value in call.tensors}
-    evaluator = _Evaluator({identity(stored.tensor): value for value, stored in placeholders.items()})
+    inputs = {identity(stored.tensor): value for value, stored in placeholders.items()}
+    outputs = call.trace(placeholders.__getitem__).outputs
+    read = [inputs[key] for key in map(identity, stages(each.tensor for each in outputs)) if key in inputs]
+    if not all(_is_small(value) and (values.is_constant(value) or values.numbers(value) is not None) for value in read):
+        return None
+    evaluator = _Evaluator(inputs)
     try:
-        return [
-            [evaluator.element(stored, index) for index in np.ndindex(*stored.info.shape)]
-            for stored in call.trace(placeholders.__getitem__).outputs
-        ]
+        return [[evaluator.element(each, index) for index in np.ndindex(*each.info.shape)] for each in outputs]
     except _NotFollowed:
         return None
 
@@ -123,15 +125,13 @@ class _Evaluator:
 
     def _input(self, value: ir.Value, indices: list[Expr]) -> Expr:
         info = values.info(value)
-        if not _is_small(value) or not info.size:
+        if not info.size:
             raise _NotFollowed
         storage = dtypes.storage(info.dtype)
         if values.is_constant(value):
             elements = [literal(element, storage) for element in values.constant(value).ravel()]
-        elif (known := values.numbers(value)) is not None:
-            elements = [dtypes.encode(element, info.dtype) for element in known]
         else:
-            raise _NotFollowed
+            elements = [dtypes.encode(element, info.dtype) for element in values.numbers(value) or ()]
         position = dims.simplify(dims.ravel(indices, info.shape))
         if isinstance(position, int):
             return elements[min(max(position, 0), len(elements) - 1)]

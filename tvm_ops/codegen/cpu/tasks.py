@@ -51,13 +51,30 @@ def run_range(body: tirx.Stmt, first: Var, end: Var) -> tuple[tirx.Stmt, Dim]:
     *outer, last = loops
     run, length = tirx.Var("run", "int64"), last.extent
     start, stop = tirx.max(first - run * length, dims.as_expr(0)), tirx.min(end - run * length, length)
-    indices = dims.unravel(run, [dims.simplify(loop.extent) for loop in outer])
     within = _count(last.loop_var, start, stop, [_serial(inner)])
-    bindings = [tirx.Bind(loop.loop_var, index) for loop, index in zip(outer, indices)]
+    bindings = _indices_of(run, outer)
     runs = _count(
         run, tirx.max(tirx.truncdiv(first, length), dims.as_expr(0)), tirx.ceildiv(end, length), [*bindings, within]
     )
     return tirx.stmt_seq(*declarations, runs), dims.product(loop.extent for loop in loops)
+
+
+def _indices_of(run: Var, loops: list[tirx.For]) -> list[tirx.Stmt]:
+    """Bind the loops' variables to those of their `run`th iteration."""
+    extents = [dims.simplify(loop.extent) for loop in loops]
+    if dims.is_static(*extents[1:]):
+        return [tirx.Bind(loop.loop_var, index) for loop, index in zip(loops, dims.unravel(run, extents))]
+    # Through a variable, as TVM takes time exponential in the depth of nested divisions by symbols.
+    rest, zero = tirx.decl_buffer([1], "int64", "rest", layout=None), dims.as_expr(0)
+    statements = [tirx.AllocBuffer(rest), tirx.BufferStore(rest, run, [zero])]
+    for loop in reversed(loops):
+        index, is_first = tirx.Var("index", "int64"), loop is loops[0]
+        statements += [
+            tirx.Bind(index, rest[zero] if is_first else tirx.truncmod(rest[zero], loop.extent)),
+            tirx.Bind(loop.loop_var, tirx.Max(index, zero)),
+            tirx.BufferStore(rest, tirx.truncdiv(rest[zero], loop.extent), [zero]),
+        ]
+    return statements
 
 
 def _count(index: Var, start: Dim, stop: Dim, statements: list[tirx.Stmt]) -> tirx.For:
