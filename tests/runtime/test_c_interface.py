@@ -89,6 +89,14 @@ def test_several_artifacts_in_one_program(tmp_path, language):
     assert run(program, tmp_path / "third.so") == HOSTILE_NAME
 
 
+@pytest.mark.skipif(not shutil.which("nm"), reason="needs binutils")
+def test_it_exports_nothing_that_a_program_could_link_to_by_accident(tmp_path):
+    path = tvm_ops.compile(small_model(), tmp_path / "my-net.so", header=True)
+    exported = {line.split()[-1] for line in run("nm", "-D", "--defined-only", path).splitlines()}
+    others = {name for name in exported if not name.startswith("kernel_")}
+    assert others == {"my_net_get_model", "tvm_ops_get_model", "__tvm_ffi_main"}
+
+
 @pytest.mark.parametrize("name", ["3d.so", "tvm-ops.so", "model.h", "-.so"])
 def test_a_library_whose_name_makes_no_header(tmp_path, name):
     with pytest.raises(tvm_ops.Error, match="cannot name a header"):

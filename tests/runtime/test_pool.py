@@ -13,6 +13,8 @@ from tests.support import floats, make_model, require_arm
 from tvm_ops import emulation, targets
 from tvm_ops.codegen import toolchain
 
+SANITIZE = ("-fsanitize=thread", "-O1", "-g", "-fPIC", "-pthread")
+
 
 @pytest.mark.parametrize("target", ["host", "arm-neon"])
 def test_workers_round_as_their_caller_does(tmp_path, target):
@@ -39,11 +41,10 @@ def sanitizing_compiler(folder):
     launchers = [[], *[["setarch", "-R"]] * bool(shutil.which("setarch"))]
     compilers = [[name] for name in ("gcc", "clang") if shutil.which(name)]
     for compiler in [*compilers, [sys.executable, "-m", "ziglang", "cc"]]:
-        command = [*compiler, "-fsanitize=thread", "-O1", "-g", "-D_GNU_SOURCE", f"-I{RUNTIME}", "-pthread"]
-        if succeeds(*command, folder / "empty.c", "-o", folder / "empty"):
+        if succeeds(*compiler, *SANITIZE, folder / "empty.c", "-o", folder / "empty"):
             for launcher in reversed(launchers):
                 if succeeds(*launcher, folder / "empty"):
-                    return command, launcher
+                    return compiler, launcher
     pytest.skip("neither gcc, clang nor zig makes a program that runs under ThreadSanitizer here")
 
 
@@ -66,11 +67,18 @@ def test_thread_sanitizer_finds_nothing(tmp_path, monkeypatch):
     model = make_model("p = MatMul(x, x) s = Softmax(p) y = MatMul(s, x)", {"x": floats(96, 96)})
     tvm_ops.compile(model, tmp_path / "model.so")
 
-    runtime = [RUNTIME / f"{name}.c" for name in ("context", "interface", "machine", "pool", "steps")]
+    def as_object(path):
+        if path.suffix == ".c":
+            flags = (*SANITIZE, "-fvisibility=hidden", "-D_GNU_SOURCE", f"-I{RUNTIME}")
+            run(*compiler, *flags, "-c", path, "-o", path := tmp_path / f"{path.stem}.o")
+        return path
+
+    runtime = [as_object(RUNTIME / f"{name}.c") for name in ("context", "interface", "machine", "pool", "steps")]
     libraries = {tmp_path / "generated.so": generated, tmp_path / "watched.so": [SOURCES / "watched_model.c"]}
     for library, sources in libraries.items():
-        run(*compiler, "-shared", "-fPIC", "-fvisibility=hidden", *runtime, *sources, "-lm", "-o", library)
-    run(*compiler, SOURCES / "crowd.c", "-ldl", "-o", tmp_path / "crowd")
+        # They take the sanitizer from the program. zig would give each a copy.
+        run(*compiler, "-shared", *runtime, *map(as_object, sources), "-lm", "-o", library)
+    run(*compiler, *SANITIZE, f"-I{RUNTIME}", SOURCES / "crowd.c", "-rdynamic", "-ldl", "-o", tmp_path / "crowd")
 
     # On two cores, every machine has more threads than cores.
     cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))

@@ -55,9 +55,10 @@ def link_model(entry: str, objects: Sequence[bytes], target: Cpu) -> bytes:
         # The entry only passes addresses along, and optimizing one long function takes more than linear time.
         flags = ("-O0", "-ffreestanding", "-isystem", str(_ZIG.with_name("lib") / "include"), *_C_FLAGS)
         (folder / "entry.o").write_bytes(_zig(folder, "clang", f"--target={target.triple}", *flags, "-c", "entry.c"))
-        script = f"-Wl,-T,{(folder / 'artifact.ld').name}"
-        (folder / "artifact.ld").write_bytes((_RUNTIME / "artifact.ld").read_bytes())
-        return _zig(folder, "cc", *_for(target), *_LINK_FLAGS, script, "entry.o", *files)
+        for name in ("artifact.ld", "exports.ld"):
+            (folder / name).write_bytes((_RUNTIME / name).read_bytes())
+        scripts = ("-Wl,-T,artifact.ld", "-Wl,--version-script,exports.ld")
+        return _zig(folder, "cc", *_for(target), *_LINK_FLAGS, *scripts, "entry.o", *files)
 
 
 # Without -Bsymbolic, a library would call another one's kernel of the same name, and keep that library loaded.

@@ -37,6 +37,7 @@ static void *keep_calling(void *argument) {
 
 static void *load(const char *path, int which) {
   void *library = dlopen(path, RTLD_NOW);
+  if (!library) fputs(dlerror(), stderr);
   EXPECT(library);
   const tvm_ops_model *model = ((const tvm_ops_model *(*)(void))dlsym(library, "tvm_ops_get_model"))();
   tvm_ops_context *context = prepared(models[which] = model, (tvm_ops_options){sizeof(tvm_ops_options), 1});
