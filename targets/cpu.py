@@ -1,6 +1,6 @@
 """The CPUs that tvm-ops compiles for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 KIB = 1024
 
@@ -19,6 +19,8 @@ class Cpu:
     l2_bytes: int
     llvm_features: tuple[str, ...] = ()
     cache_line: int = 64
+    # A core that LLVM should order the instructions for, and all that it has beyond `llvm_cpu`.
+    tuned_for: tuple[str, tuple[str, ...]] | None = None
 
     @property
     def lanes(self) -> int:
@@ -46,6 +48,13 @@ class Cpu:
 _X86_64_V3 = ("sse4_2", "popcnt", "avx", "avx2", "fma", "f16c", "bmi1", "bmi2", "abm", "movbe")
 _X86_64_V4 = (*_X86_64_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 _VNNI = (*_X86_64_V4, "avx512_vnni")
+_N1_EXTENSIONS = (
+    *("v8.1a", "v8.2a", "aes", "sha2", "crc", "lse", "rdm", "rcpc"),
+    *("dotprod", "fullfp16", "ras", "spe", "ssbs"),
+)
+# In llvm-mca's models, the order for a Neoverse N1 beats the generic one there, and suits smaller and larger cores.
+_N1 = "neoverse-n1", _N1_EXTENSIONS
+_NEON = Cpu("arm-neon", "aarch64", "generic", (), 16, 32, 32 * KIB, 512 * KIB, ("+neon",), tuned_for=_N1)
 
 # Within an architecture, the best target comes first.
 CPUS = {
@@ -55,7 +64,7 @@ CPUS = {
         Cpu("x86-avx512", "x86_64", "x86-64-v4", _X86_64_V4, 64, 32, 32 * KIB, 1024 * KIB),
         Cpu("x86-avx2", "x86_64", "x86-64-v3", _X86_64_V3, 32, 16, 32 * KIB, 512 * KIB),
         Cpu("x86-sse2", "x86_64", "x86-64", (), 16, 16, 32 * KIB, 256 * KIB),
-        Cpu("arm-neon-dotprod", "aarch64", "generic", ("asimddp",), 16, 32, 32 * KIB, 512 * KIB, ("+neon", "+dotprod")),
-        Cpu("arm-neon", "aarch64", "generic", (), 16, 32, 32 * KIB, 512 * KIB, ("+neon",)),
+        replace(_NEON, name="arm-neon-dotprod", features=("asimddp",), llvm_features=("+neon", "+dotprod")),
+        _NEON,
     )
 }

@@ -77,15 +77,18 @@ def inner_loops(assembly, implementation):
             yield Loop(implementation, block[: jump.end()].splitlines(), bool(_FRAME_POINTER.search(assembly)))
 
 
-def hot_loop(model, target):
-    """Of the first kernel with a loop that multiplies, the one that does so most for each access to memory."""
+def loops_by_kernel(model, target):
     with tempfile.TemporaryDirectory() as folder:
         library = tvm_ops.compile(model, Path(folder, "model.so"), target, dump_ir=folder)
         with library.open("rb") as file:
             kernels = artifact.read(file, library.name).description["targets"][0]["kernels"]
-        for kernel in kernels:
-            assembly = Path(folder, "kernels", f"{kernel['name']}.4.s").read_text()
-            loops = list(inner_loops(assembly, kernel["implementation"]))
-            if any(loop.multiplies for loop in loops):
-                return max(loops, key=lambda loop: len(loop.multiplies) / len(loop.accesses))
+        sources = [Path(folder, "kernels", f"{kernel['name']}.4.s").read_text() for kernel in kernels]
+    return [list(inner_loops(source, kernel["implementation"])) for source, kernel in zip(sources, kernels)]
+
+
+def hot_loop(model, target):
+    """Of the first kernel with a loop that multiplies, the one that does so most for each access to memory."""
+    for loops in loops_by_kernel(model, target):
+        if multiplying := [loop for loop in loops if loop.multiplies]:
+            return max(multiplying, key=lambda loop: len(loop.multiplies) / len(loop.accesses))
     raise AssertionError("no kernel has a loop of vector multiplies")

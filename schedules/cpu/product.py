@@ -20,7 +20,15 @@ from tvm_ops.schedules.cpu.loops import (
     loops_of,
     run_in_parallel,
 )
-from tvm_ops.schedules.cpu.tile import DRAM_BYTES_PER_CYCLE, Packed, Tile, multiply, register_tiles, schedule_multiply
+from tvm_ops.schedules.cpu.tile import (
+    DRAM_BYTES_PER_CYCLE,
+    Packed,
+    Tile,
+    multiply,
+    register_tiles,
+    schedule_multiply,
+    stays_narrow,
+)
 from tvm_ops.schedules.problem import Problem, TiledImplementation
 
 
@@ -77,7 +85,11 @@ class Product(TiledImplementation):
         weights = 4 * depth * math.ceil(columns / self.tile.columns) * self.tile.columns
         # A panel and the next one, which is being prefetched, must share L2 with the rows.
         crowding = 1.03 if 4 * depth * self.tile.columns > problem.target.l2_bytes * 0.4 else 1
-        return batch * overlapped(crowding * self.tile.cycles(rows, columns, depth), weights / DRAM_BYTES_PER_CYCLE)
+        computing = crowding * self.tile.cycles(rows, columns, depth)
+        if stays_narrow(problem.operands[1], problem.target):
+            # Each tile widens each vector of weights, in about a cycle, on a unit that would multiply.
+            computing += math.ceil(rows / self.tile.rows) * math.ceil(columns / self.tile.lanes) * depth
+        return batch * overlapped(computing, weights / DRAM_BYTES_PER_CYCLE)
 
     def compute(self, problem: Problem) -> Tensor:
         return self.nest(self.sizes(problem), self.factors(problem))

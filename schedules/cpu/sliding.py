@@ -50,7 +50,8 @@ class Sliding(TiledImplementation):
     def candidates(cls, problem: Problem) -> Iterator[Self]:
         window, cpu = window_of(problem), problem.target
         width = window.output[-1]
-        widest = _WIDEST_STRIP if cpu.has_fma else _WIDEST_STRIP - 2  # Products then need registers too.
+        # The pixels under a strip take as many registers as its sums, and products that are not fused take more.
+        widest = min(_WIDEST_STRIP, cpu.registers // 2 - (1 if cpu.has_fma else 2))
         strip = balanced(width, widest)[1] if isinstance(width, int) else widest
         vectors = math.ceil(dims.estimate(problem.result.destination.shape[-1]) / cpu.lanes)
         vectors = next(count for count in (4, 3, 2, 1) if vectors % count == 0)

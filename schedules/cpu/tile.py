@@ -159,13 +159,16 @@ class Panels:
         return markers.prefetch(self.buffer(*panel, *k, column), *places)
 
 
+def stays_narrow(operand: Operand, cpu: Cpu) -> bool:
+    """Whether it is packed as halves. With no instruction to widen them, each would be a call in the inner loop."""
+    return operand.info.dtype in dtypes.HALVES and (operand.info.dtype != "float16" or cpu.converts_float16)
+
+
 def _narrowest(problem: Problem, element: Expr) -> str:
     """The type that holds an element exactly. One that was only widened from a half goes back to that."""
-    halves = {identity(each.flat): each.info.dtype for each in problem.operands if each.info.dtype in dtypes.HALVES}
+    halves = {identity(each.flat): each.info.dtype for each in problem.operands if stays_narrow(each, problem.target)}
     for load in (call for call in find_all(element, ir.Call) if call.op.name == TENSOR_LOAD):
         dtype = halves.get(identity(load.args[0]))
-        if dtype == "float16" and not problem.target.converts_float16:
-            break  # Each element would be a call, in the innermost loop.
         if dtype and tvm_ffi.structural_equal(element, dtypes.decode(load, dtype)):
             return dtype
     return dtype_of(element)

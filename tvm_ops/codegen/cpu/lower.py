@@ -31,7 +31,10 @@ class Lowered:
 
 
 def llvm_target(cpu: Cpu) -> tvm.target.Target:
-    return tvm.target.Target({"kind": "llvm", "mtriple": cpu.triple, "mcpu": cpu.llvm_cpu, "mattr": cpu.llvm_features})
+    """TVM has no setting that only tunes, so a core to tune for is named as the CPU, without its extensions."""
+    core, extensions = cpu.tuned_for or (cpu.llvm_cpu, ())
+    features = [*(f"-{name}" for name in extensions), *cpu.llvm_features]
+    return tvm.target.Target({"kind": "llvm", "mtriple": cpu.triple, "mcpu": core, "mattr": features})
 
 
 def lower(scheduled: tirx.PrimFunc, operands: int, symbols: list[Var], name: str, cpu: Cpu) -> Lowered:
@@ -57,7 +60,7 @@ def lower(scheduled: tirx.PrimFunc, operands: int, symbols: list[Var], name: str
     work = tasks.work(function.body, set(symbols), cpu.vector_bytes)
     body, scratch_bytes = tasks.move_to_scratch(function.body, scratch)
     body, count = tasks.run_range(body, first, end)
-    body = ragged.split_vectors(markers.lower_prefetches(body))
+    body = ragged.split_vectors(markers.lower_prefetches(body, cpu.cache_line))
     body, complaints = markers.lower_checks(body, status)
     body = intrinsics.unshield(tvm_ffi.structural_map(intrinsics.define_overflow(body), (ir.Call, _expand_math)))
     body = tvm_ffi.structural_map(variables.lower_lets(body), ((tirx.EQ, tirx.NE), _compare_as_bytes))

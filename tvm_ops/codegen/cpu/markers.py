@@ -5,8 +5,8 @@ from typing import Any
 import tvm_ffi
 from tvm import ir, tirx
 
-from tvm_ops.expr import intrinsics
-from tvm_ops.expr.walk import Expr, Var, dtype_of, find_all, is_call, variables
+from tvm_ops.expr import dims, intrinsics
+from tvm_ops.expr.walk import Expr, Var, dtype_of, find_all, is_call, substitute, variables
 from tvm_ops.schedules import markers
 
 _READ, _INTO_L2, _DATA = 0, 2, 1
@@ -22,7 +22,7 @@ def lower_stores(body: tirx.Stmt) -> tirx.Stmt:
     return tvm_ffi.structural_map(body, (tirx.BufferStore, redirect))
 
 
-def lower_prefetches(body: tirx.Stmt) -> tirx.Stmt:
+def lower_prefetches(body: tirx.Stmt, cache_line: int) -> tirx.Stmt:
     """Put each prefetch at the top of the innermost loop that its address depends on."""
 
     def hoist(loop: tirx.For) -> tirx.Stmt:
@@ -31,11 +31,15 @@ def lower_prefetches(body: tirx.Stmt) -> tirx.Stmt:
         def take(call: Expr) -> Expr:
             if call.op.name != markers.PREFETCH or loop.loop_var not in variables(call.args[1].indices):
                 return call
+            if _stays_within(loop, call.args[1], cache_line):
+                # One request serves all of these steps, so it is left to a loop further out.
+                first = (substitute(place, {loop.loop_var: loop.min}) for place in call.args[1:])
+                return intrinsics.call(dtype_of(call), markers.PREFETCH, call.args[0], *first)
             places.extend(call.args[1:])
             return call.args[0]
 
         inner = tvm_ffi.structural_map(loop.body, (ir.Call, take))
-        return with_body(loop, tirx.SeqStmt([*map(_prefetch, places), inner])) if places else loop
+        return with_body(loop, tirx.stmt_seq(*map(_prefetch, places), inner))
 
     if not any(call.op.name == markers.PREFETCH for call in find_all(body, ir.Call)):
         return body
@@ -43,6 +47,14 @@ def lower_prefetches(body: tirx.Stmt) -> tirx.Stmt:
     return tvm_ffi.structural_map(
         hoisted, (ir.Call, lambda call: call.args[0] if call.op.name == markers.PREFETCH else call)
     )
+
+
+def _stays_within(loop: tirx.For, place: Expr, cache_line: int) -> bool:
+    """Whether an unrolled loop moves the address by a cache line at most."""
+    (slope,), others = dims.linear_terms(place.indices[0], [loop.loop_var])
+    if loop.kind != tirx.ForKind.UNROLLED or others or not isinstance(slope, int):
+        return False
+    return bool(abs(slope) * int(loop.extent) * place.ty.dtype.bits <= 8 * cache_line)
 
 
 def _prefetch(place: Expr) -> tirx.Stmt:
