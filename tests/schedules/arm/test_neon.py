@@ -63,3 +63,12 @@ def test_long_sums_of_extreme_bytes_are_exact(target, columns):
     a = np.repeat(np.array([[0], [127], [128], [255]], np.uint8), 60_000, axis=1)
     b = np.broadcast_to(np.resize(np.array([-128, 127], np.int8), columns), (60_000, columns))
     check("y = MatMulInteger(a, b)", {"a": a}, b=b, target=target, reference=with_int64)
+
+
+@pytest.mark.parametrize("lanes", [3, 7])
+def test_short_vectors_narrow_to_bytes(lanes):
+    """LLVM 22 gets this wrong for three lanes of 64 bits."""
+    require_arm("arm-neon")
+    x = np.random.default_rng(lanes).integers(-(1 << 40), 1 << 40, (5, lanes))
+    body = "s = Add(x, row) y = Cast<to=2>(s) t = Sub(x, row) z = Cast<to=3>(t)"
+    check(body, {"x": x}, "y, z", row=np.arange(lanes), target="arm-neon")

@@ -10,7 +10,7 @@ import tvm
 import tvm_ffi
 from tvm import ir, s_tir, tirx
 
-from tvm_ops.codegen.cpu import markers, ragged, tasks, variables
+from tvm_ops.codegen.cpu import llvm_faults, markers, ragged, tasks, variables
 from tvm_ops.expr import dims, intrinsics
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.walk import Expr, Var, dtype_of
@@ -61,6 +61,7 @@ def lower(scheduled: tirx.PrimFunc, operands: int, symbols: list[Var], name: str
     body, scratch_bytes = tasks.move_to_scratch(function.body, scratch)
     body, count = tasks.run_range(body, first, end)
     body = ragged.split_vectors(markers.lower_prefetches(body, cpu.cache_line))
+    body = llvm_faults.avoid(body, cpu)
     body, complaints = markers.lower_checks(body, status)
     body = intrinsics.unshield(tvm_ffi.structural_map(intrinsics.define_overflow(body), (ir.Call, _expand_math)))
     body = tvm_ffi.structural_map(variables.lower_lets(body), ((tirx.EQ, tirx.NE), _compare_as_bytes))
