@@ -17,7 +17,7 @@ def test_transforms_match_numpy(length, is_open):
     results, signal = model(inputs), inputs["x"].view(np.complex64)[..., 0]
     assert_close(results["y"], as_parts(np.fft.fft(signal)))
     assert_close(results["back"], np.fft.irfft(signal, length)[..., None].astype(np.float32))
-    assert ("MatMul" in kernels(model)) == (length != 1031 and not is_open)
+    assert ("MatMul" in kernels(model)) == (length != 1031)  # The length of the way back is always known.
 
 
 def test_short_time_transform_of_a_signal_of_open_length():
