@@ -15,7 +15,16 @@ import tempfile
 from pathlib import Path
 
 HERE = Path(__file__).parent
-COMPILER = ["g++", "-std=c++17", "-w", "-shared", "-fPIC", "-fno-strict-aliasing", "-fno-gnu-unique"]
+COMPILER = [
+    "g++",
+    "-std=c++17",
+    "-w",
+    "-shared",
+    "-fPIC",
+    "-fno-strict-aliasing",
+    "-fno-gnu-unique",
+    "-fno-threadsafe-statics",
+]
 CHECKS = [
     "-fsanitize=kernel-address,alignment",
     "-fno-sanitize-recover=alignment",
@@ -28,9 +37,16 @@ DYNAMIC_SHARED = re.compile(r"extern\s+__shared__\s+(?:__align__\(\d+\)\s+)?([\w
 INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE = 1, 2, 100
 
 
+def install(monkeypatch):
+    """Have GPU targets build for the emulator and run on it. Returns the driver, with its counts at zero."""
+    monkeypatch.setattr("tvm_ops.codegen.cuda.nvcc.compile", compile)
+    driver().emulator_reset()
+    return driver()
+
+
 def compile(source, target):
     """Stands in for nvcc. The image is a shared library behind a header, which only `driver()` can load."""
-    text = DYNAMIC_SHARED.sub(r"\1* \2 = (\1*)emulator::dynamic_shared();", source)
+    text = DYNAMIC_SHARED.sub(r"static \1* const \2 = (\1*)emulator::dynamic_shared();", source)
     text = re.sub(r"__shared__\s+alignas\(", "__shared__ __align__(", text)
     for name, bounds in {name: bounds for bounds, name in KERNEL.findall(source)}.items():
         described = f"emulator::describe<{name}>({name}, {bounds or 1024})"

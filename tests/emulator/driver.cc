@@ -140,8 +140,11 @@ API(CONTEXT, cuMemAlloc_v2, (uintptr_t* address, size_t size),
     allocations[*address = uintptr_t(memset(memory, 0xff, size))] = size)
 API(CONTEXT, cuMemFree_v2, (uintptr_t address), if (!allocations.erase(address)) return INVALID_VALUE; free((void*)address))
 API(CONTEXT, cuMemGetInfo_v2, (size_t* available, size_t* total), *available = *total = size_t(4) << 30)
-API(CONTEXT, cuMemAllocHost_v2, (void** memory, size_t size), *memory = malloc(size))
-API(CONTEXT, cuMemFreeHost, (void* memory), free(memory))
+API(CONTEXT, cuMemHostAlloc, (void** memory, size_t size, unsigned),
+    if (!size) return INVALID_VALUE;
+    allocations[uintptr_t(*memory = memset(malloc(size), 0xff, size))] = size)
+API(CONTEXT, cuMemHostGetDevicePointer_v2, (uintptr_t* address, void* memory, unsigned), *address = uintptr_t(memory))
+API(CONTEXT, cuMemFreeHost, (void* memory), if (!allocations.erase(uintptr_t(memory))) return INVALID_VALUE; free(memory))
 API(CONTEXT, cuMemcpyHtoD_v2, (uintptr_t to, uintptr_t from, size_t size), return copy(0, to, from, size, true, false))
 API(CONTEXT, cuMemcpyDtoH_v2, (uintptr_t to, uintptr_t from, size_t size), return copy(0, to, from, size, false, true))
 API(CONTEXT, cuMemcpyHtoDAsync_v2, (uintptr_t to, uintptr_t from, size_t size, void* stream),
