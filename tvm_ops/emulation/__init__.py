@@ -72,7 +72,10 @@ class Emulated(Signature):
         for port in self.outputs:
             shape = struct.unpack(f"{len(port.shape)}q", reply.read(8 * len(port.shape)))
             elements = bytearray(reply.read(math.prod(shape) * port.dtype.itemsize))
-            results[port.name] = np.frombuffer(elements, port.dtype).reshape(shape)
+            try:
+                results[port.name] = np.frombuffer(elements, port.dtype).reshape(shape)
+            except ValueError as error:  # NumPy limits the sizes of an empty array too.
+                raise Error(f"NumPy cannot hold the output {port.name!r} of the shape {shape}") from error
         return results
 
     def _run(self, request: bytes) -> bytes:

@@ -5,6 +5,8 @@ import pytest
 
 from tests.quantized import bytes_of
 from tests.support import check, floats, kernels, make_model, optimized, with_onnx_reference
+from tvm_ops import targets
+from tvm_ops.schedules.steps import step_of
 
 
 class Network:
@@ -68,8 +70,11 @@ def test_residuals_and_concatenation_need_no_kernel(dtype):
     x = net.requantized(net.node("Concat<axis=1>", residual, branch(1 / 32, 77)), 1 / 8)
     w = net.constant(bytes_of(net.rng, "int8", 8, 32, 1, 1)), net.constant(np.float32(1 / 256))
     y = net.node("Conv", x, net.node("DequantizeLinear", *w))
-    used = kernels(net.check(floats(1, 16, 5, 5), y))
-    assert used[used.index("ByteConvolution") :][:4] == ["ByteConvolution"] * 4
+    compiled = net.check(floats(1, 16, 5, 5), y)
+    # Where the target multiplies 16-bit values, each convolution starts by widening its input.
+    widens = step_of(targets.find(compiled.description["target"]["name"])).left_type != "uint8"
+    used, wanted = kernels(compiled), ["ByteConvolution", *(["Elementwise"] * widens + ["ByteConvolution"]) * 3]
+    assert used[used.index("ByteConvolution") :][: len(wanted)] == wanted
 
 
 def test_a_long_chain_is_one_kernel():
