@@ -72,6 +72,10 @@ class Nest:
     description: str  # Says all that the schedule depends on but for the tensors and the target.
     retry: list["Nest"] = field(default_factory=list)  # Runs if one of this nest's checks fails.
 
+    def for_host(self) -> "Nest | None":
+        """The form in which it can run while compiling, if it has one."""
+        return self
+
 
 @dataclass
 class Problem:
@@ -174,6 +178,7 @@ class Implementation(abc.ABC):
     """A way to run an operator. A subclass is a frozen dataclass, whose fields are the knobs that can be tuned."""
 
     name: ClassVar[str]
+    is_for_gpu: ClassVar[bool] = False
 
     @classmethod
     @abc.abstractmethod

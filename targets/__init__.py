@@ -5,11 +5,14 @@ from typing import TypeAlias
 
 from tvm_ops.errors import Error
 from tvm_ops.targets.cpu import CPUS, Cpu
+from tvm_ops.targets.gpu import GPUS, Gpu
 from tvm_ops.targets.host import host
 
-__all__ = ["CPUS", "Choice", "Cpu", "find", "find_all", "host"]
+__all__ = ["CPUS", "GPUS", "Choice", "Cpu", "Gpu", "find", "find_all", "host"]
 
 Choice: TypeAlias = str | Cpu | Sequence[str | Cpu]
+
+_TARGETS = {**CPUS, **GPUS}
 
 
 def find(target: str | Cpu) -> Cpu:
@@ -18,9 +21,9 @@ def find(target: str | Cpu) -> Cpu:
         return target
     if target == "host":
         return host()
-    if not isinstance(target, str) or target not in CPUS:
-        raise Error(f"unknown target {target!r}; choose from host, {', '.join(CPUS)}")
-    return CPUS[target]
+    if not isinstance(target, str) or target not in _TARGETS:
+        raise Error(f"unknown target {target!r}; choose from host, {', '.join(_TARGETS)}")
+    return _TARGETS[target]
 
 
 def find_all(choice: Choice) -> list[Cpu]:
@@ -29,7 +32,9 @@ def find_all(choice: Choice) -> list[Cpu]:
         choice = [name.strip() for name in choice.split(",")]
     cpus = list(dict.fromkeys(map(find, choice if isinstance(choice, Sequence) else [choice])))
     if not cpus:
-        raise Error(f"the list of targets is empty; choose from host, {', '.join(CPUS)}")
+        raise Error(f"the list of targets is empty; choose from host, {', '.join(_TARGETS)}")
+    if len(cpus) > 1 and (gpu := next((each for each in cpus if isinstance(each, Gpu)), None)):
+        raise Error(f"a library for {gpu.name} can hold no other target; compile one for each")
     if other := next((cpu for cpu in cpus if cpu.architecture != cpus[0].architecture), None):
         raise Error(
             f"one library cannot hold both {cpus[0].name} ({cpus[0].architecture}) and {other.name}"

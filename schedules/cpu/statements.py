@@ -1,6 +1,6 @@
 """The nest of a sequential stage: its own statements, on the memory where its operands already are."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import tvm_ffi
 from tvm import ir, te, tirx
@@ -12,7 +12,6 @@ from tvm_ops.schedules.problem import Operand, Problem
 
 
 def add_statements(problem: Problem, op: te.ExternOp, sources: Sources, outputs: Sequence[Operand]) -> None:
-    written = dict(zip(op.output_placeholders, outputs, strict=True))
     known = {identity(operand.flat): operand for operand in (*problem.buffers, *problem.temporaries)}
     buffers: dict[Operand, Var] = {}
 
@@ -23,21 +22,32 @@ def add_statements(problem: Problem, op: te.ExternOp, sources: Sources, outputs:
         is_load = is_call(call, intrinsics.TENSOR_LOAD)
         return buffer_of(known[identity(call.args[0])])[call.args[1]] if is_load else call
 
+    def write(output: Operand, indices: Sequence[Expr], value: Expr) -> tirx.Stmt:
+        _, position = output.stored(*indices).args
+        return tirx.BufferStore(buffer_of(output), value, [position])
+
+    for output in outputs:
+        buffer_of(output)
+    body = tvm_ffi.structural_map(on_operands(op, sources, outputs, write), (ir.Call, from_buffer))
+    problem.add_function(tirx.PrimFunc(list(buffers.values()), body), list(buffers), list(outputs))
+
+
+def on_operands(
+    op: te.ExternOp, sources: Sources, outputs: Sequence[Operand], write: Callable[..., tirx.Stmt]
+) -> tirx.Stmt:
+    """The stage's statements, which store an output's element by `write(output, indices, stored value)`."""
+    written = dict(zip(op.output_placeholders, outputs, strict=True))
+
     def read(call: Expr) -> Expr:
         return inline(call, sources) if is_call(call, intrinsics.TENSOR_LOAD) else call
 
     def read_back(load: ir.TensorLoad) -> Expr:
         return written[load.source](*load.indices) if load.source in written else load
 
-    def write(store: tirx.BufferStore) -> tirx.Stmt:
+    def redirect(store: tirx.BufferStore) -> tirx.Stmt:
         if (output := written.get(store.buffer)) is None:
             return store
-        _, position = output.stored(*store.indices).args
-        return tirx.BufferStore(buffer_of(output), dtypes.encode(store.value, output.info.dtype), [position])
+        return write(output, store.indices, dtypes.encode(store.value, output.info.dtype))
 
-    for output in outputs:
-        buffer_of(output)
     body = tvm_ffi.structural_map(op.body, (ir.Call, read))
-    body = tvm_ffi.structural_map(body, [(ir.TensorLoad, read_back), (tirx.BufferStore, write)])
-    body = tvm_ffi.structural_map(body, (ir.Call, from_buffer))
-    problem.add_function(tirx.PrimFunc(list(buffers.values()), body), list(buffers), list(outputs))
+    return tvm_ffi.structural_map(body, [(ir.TensorLoad, read_back), (tirx.BufferStore, redirect)])

@@ -12,7 +12,7 @@ def force(monkeypatch):
         used = []
 
         def choose(problem):
-            if kind not in strategy.implementations(problem.operator) or kind.validate(problem):
+            if kind not in strategy.implementations(problem.operator, problem.target) or kind.validate(problem):
                 return unforced(problem)
             candidates = sorted(kind.candidates(problem), key=lambda candidate: candidate.cost(problem))
             used.append(candidates[rng.integers((len(candidates) + 1) // 2)])

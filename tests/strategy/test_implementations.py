@@ -9,10 +9,11 @@ import pytest
 from tests.strategy.cases import CASES
 from tests.support import check, require_arm
 from tvm_ops import emulation, strategy
-from tvm_ops.targets import CPUS
+from tvm_ops.targets import CPUS, GPUS
 from tvm_ops.targets.host import runnable
 
-KINDS = list(dict.fromkeys(kind for kinds in strategy.TABLE.values() for kind in kinds))
+ALL_KINDS = list(dict.fromkeys(kind for kinds in strategy.TABLE.values() for kind in kinds))
+KINDS = [kind for kind in ALL_KINDS if not kind.is_for_gpu]
 SEEDS = int(os.environ.get("TVM_OPS_TEST_SEEDS", 8))
 
 # Emulation is slow, so these take a few seeds each. The last has open shapes.
@@ -45,6 +46,12 @@ def test_implementation(kind, seed, force):
 def test_on_arm(kind, target, seed, force):
     require_arm(target)
     check_case(kind, seed + 4 * list(emulation.CORES).index(target), target, force)
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
+@pytest.mark.parametrize("kind", [kind for kind in ALL_KINDS if kind.is_for_gpu], ids=lambda kind: kind.name)
+def test_on_gpu(kind, seed, force, gpu):
+    check_case(kind, seed, GPUS[gpu], force)
 
 
 @pytest.mark.parametrize("seed", FEW_SEEDS)

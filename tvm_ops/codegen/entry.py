@@ -16,12 +16,9 @@ from tvm_ops.expr.walk import Var, variables
 from tvm_ops.targets import Cpu
 
 
-def entry_source(program: Program, weights: Mapping[Weights, int], target: Cpu, name: str) -> str:
+class Entry:
     """A `tvm_ops_program` of that name. `weights` has each buffer's offset."""
-    return _Entry(program, weights, name).source(target)
 
-
-class _Entry:
     def __init__(self, program: Program, weights: Mapping[Weights, int], name: str) -> None:
         self._program, self._name = program, name
         self._symbols: dict[Var, int] = {}
@@ -36,7 +33,6 @@ class _Entry:
 
     def source(self, target: Cpu) -> str:
         prepare, run = self._prepare(), self._run()
-        kernels = dict.fromkeys(launch.kernel.result().name for launch in self._launches)
         name, features = self._name, ", ".join([*map(string, target.features), "0"])
         fields = {
             "target": string(target.name),
@@ -47,16 +43,24 @@ class _Entry:
             "kernels": f"{name}_kernels",
             "prepare": f"{name}_prepare",
             "run": f"{name}_run",
+            "device": self._device(),
         }
         return "\n\n".join(
             [
-                "\n".join(f"tvm_ops_kernel {kernel};" for kernel in kernels),
+                self._declarations(target),
                 prepare,
                 run,
                 f"static const tvm_ops_kernel_info {name}_kernels[] = {{\n{''.join(map(_info, self._launches))}}};",
                 f"static const tvm_ops_program {name} = {initializer(fields)};",
             ]
         )
+
+    def _declarations(self, target: Cpu) -> str:
+        kernels = dict.fromkeys(launch.kernel.result().name for launch in self._launches)
+        return "\n".join(f"tvm_ops_kernel {kernel};" for kernel in kernels)
+
+    def _device(self) -> str:
+        return "0"
 
     def _prepare(self) -> str:
         """Bind the symbols to the inputs' dimensions, check these, and find the outputs'."""
@@ -142,14 +146,18 @@ class _Entry:
         base = f"tensors[{buffer.index}]" if isinstance(buffer, Argument) else self._addresses[buffer]
         return base if dims.is_constant(offset, 0) else f"{base} + {code.value(offset)}"
 
-    def _launch(self, code: Function, launch: Launch) -> None:
-        kernel = launch.kernel.result()
+    def _set_arguments(self, code: Function, launch: Launch) -> int:
         words = [
             *(f"(int64_t)({self._address(code, place)})" for place in launch.places),
             *map(code.value, launch.sizes),
         ]
-        needs = ", ".join(map(code.value, kernel.needs(launch.sizes)))
         code.line(" ".join(f"a[{index}] = {word};" for index, word in enumerate(words)))
+        return len(words)
+
+    def _launch(self, code: Function, launch: Launch) -> None:
+        kernel = launch.kernel.result()
+        self._set_arguments(code, launch)
+        needs = ", ".join(map(code.value, kernel.needs(launch.sizes)))
         code.line(f"status = tvm_ops_launch(context, {self._launch_numbers[id(launch)]}, {kernel.name}, a, {needs});")
         with code.block("if (status)"):
             for status, complaint in enumerate(() if launch.retry else kernel.complaints, 1):
@@ -176,9 +184,13 @@ class _Entry:
         }
         self._arenas += 1
 
+    def _readable(self, code: Function, place: Place) -> str:
+        """An address at which the entry point itself can read the elements."""
+        return self._address(code, place)
+
     def _read(self, code: Function, step: Read) -> None:
         info = step.place.info
-        elements = f"((const {c_type(info.dtype)} *)({self._address(code, step.place)}))"
+        elements = f"((const {c_type(info.dtype)} *)({self._readable(code, step.place)}))"
         for symbol, index in zip(step.symbols, np.ndindex(*info.shape)):
             element = f"{elements}[{code.value(dims.simplify(dims.dot(index, info.steps)))}]"
             code.assign(symbol, f"bits_of_float({element})" if dtypes.is_float(info.dtype) else element)

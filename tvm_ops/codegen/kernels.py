@@ -12,11 +12,13 @@ from tvm import s_tir, tirx
 
 from tvm_ops.codegen import c_kernel, cache
 from tvm_ops.codegen.cpu import lower
+from tvm_ops.codegen.cuda import lower as cuda
 from tvm_ops.codegen.dump import Dump
 from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.walk import Var
 from tvm_ops.schedules.cpu.c_call import CNest
+from tvm_ops.schedules.cuda.kernel import GpuNest
 from tvm_ops.schedules.problem import Nest
 from tvm_ops.targets import Cpu
 
@@ -44,6 +46,15 @@ class Kernel:
         return [dims.replace(each, given) for each in (self.tasks, self.work, self.scratch_bytes)]
 
 
+@dataclass(frozen=True, kw_only=True)
+class GpuKernel(Kernel):
+    """CUDA C, which is compiled with the program's other kernels. A task is a block, with shared memory as scratch."""
+
+    source: str
+    helpers: str
+    threads: int
+
+
 class KernelBuilder:
     """TVM releases the GIL while it works, so threads suffice and nothing is pickled."""
 
@@ -57,6 +68,9 @@ class KernelBuilder:
         return list(self._started.values())
 
     def start(self, nest: Nest, target: Cpu) -> Future[Kernel]:
+        if (nest, target) not in self._by_nest and isinstance(nest, GpuNest):
+            self._by_nest[nest, target] = lowered = Future[Kernel]()
+            lowered.set_result(self._lower_for_gpu(nest))
         if (nest, target) not in self._by_nest:
             text = c_kernel.kernel_text(nest) if isinstance(nest, CNest) else tvm.ir.save_json(nest.function)
             key = cache.digest(text, nest.description, repr(target))
@@ -64,6 +78,14 @@ class KernelBuilder:
                 self._started[key] = self._pool.submit(self._load, nest, target, f"kernel_{key[:16]}")
             self._by_nest[nest, target] = self._started[key]
         return self._by_nest[nest, target]
+
+    def _lower_for_gpu(self, nest: GpuNest) -> GpuKernel:
+        lowered = cuda.lower(nest)
+        name = f"kernel_{cache.digest(lowered.text, nest.helpers, str([nest.threads, lowered.shared_bytes]))[:16]}"
+        source = f'extern "C" __global__ void __launch_bounds__({nest.threads}) {name}{lowered.text}'
+        self._dump.write(f"kernels/{name}.cu", lambda: f"{nest.helpers}\n{source}")
+        launch = (lowered.complaints, [*nest.symbols], nest.blocks, 0, lowered.shared_bytes)
+        return GpuKernel(name, b"", *launch, source=source, helpers=nest.helpers, threads=nest.threads)
 
     def _load(self, nest: Nest, target: Cpu, name: str) -> Kernel:
         if isinstance(nest, CNest):

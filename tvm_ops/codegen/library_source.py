@@ -10,11 +10,12 @@ from pathlib import Path
 import tvm_ffi
 
 from tvm_ops.codegen.c_source import initializer, string
-from tvm_ops.codegen.entry import entry_source
+from tvm_ops.codegen.cuda.entry import GpuEntry
+from tvm_ops.codegen.entry import Entry
 from tvm_ops.codegen.program import Port, Program, Weights
 from tvm_ops.errors import Error
 from tvm_ops.runtime import c
-from tvm_ops.targets import Cpu
+from tvm_ops.targets import Cpu, Gpu
 
 
 def library_source(programs: Mapping[Cpu, Program], offsets: Mapping[Weights, int], name: str) -> str:
@@ -30,7 +31,10 @@ def library_source(programs: Mapping[Cpu, Program], offsets: Mapping[Weights, in
     }
     parts = [
         '#include "model.h"',
-        *(entry_source(program, offsets, cpu, each) for each, (cpu, program) in zip(names, programs.items())),
+        *(
+            (GpuEntry if isinstance(target, Gpu) else Entry)(program, offsets, each).source(target)
+            for each, (target, program) in zip(names, programs.items())
+        ),
         "static const tvm_ops_port ports[] = {\n" + "".join(f"{initializer(_port(port))},\n" for port in ports) + "};",
         f"const tvm_ops_contents tvm_ops_library = {initializer(contents)};",
     ]

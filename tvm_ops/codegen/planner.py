@@ -181,7 +181,7 @@ class Planner:
     ) -> list[Launch]:
         launches = []
         for nest in nests:
-            if not nest.symbols and self._precompute(group, nest, places):
+            if not nest.symbols and (on_host := nest.for_host()) and self._precompute(group, on_host, places):
                 continue
             places |= {operand: Place.temporary(operand.info) for operand in nest.written if operand not in places}
             kernel, bound = self._builder.start(nest, self._target), [places[operand] for operand in nest.operands]

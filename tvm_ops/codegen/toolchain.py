@@ -14,7 +14,7 @@ import ziglang
 from tvm_ops.codegen import cache
 from tvm_ops.errors import Error, file_errors
 from tvm_ops.runtime import c
-from tvm_ops.targets import Cpu
+from tvm_ops.targets import Cpu, Gpu
 
 _ZIG = Path(ziglang.__file__).with_name("zig")
 _RUNTIME = Path(c.__file__).parent
@@ -30,35 +30,38 @@ class ToolFailed(RuntimeError):
 
 def runtime_object(target: Cpu) -> bytes:
     """The artifact's runtime. It is built for the oldest CPU of its kind, since it is what checks for features."""
+    has_gpu = isinstance(target, Gpu)
 
     def build() -> bytes:
-        source = "".join(f'#include "{path.name}"\n' for path in sorted(_RUNTIME.glob("*.c")))
+        paths = [*sorted(_RUNTIME.glob("*.c")), *(sorted(_RUNTIME.glob("cuda/*.c")) if has_gpu else ())]
+        source = "".join(f'#include "{path.relative_to(_RUNTIME)}"\n' for path in paths)
         headers = (f"-I{tvm_ffi.libinfo.find_include_path()}", f"-I{tvm_ffi.libinfo.find_dlpack_include_path()}")
         flags = ("-O2", "-D_GNU_SOURCE", *_C_FLAGS, *headers)
-        with _workshop({"runtime.c": source.encode()}) as folder:
+        with workshop({"runtime.c": source.encode()}) as folder:
             return _zig(folder, "cc", *_for(target), *flags, "-c", "runtime.c")
 
-    return cache.cached(f"runtime for {target.triple}", build)
+    return cache.cached(f"runtime for {target.triple}{' with a GPU' * has_gpu}", build)
 
 
 def compile_c(text: str, included: dict[str, bytes], target: Cpu) -> bytes:
     """An object file that may use all of the target's instructions."""
     cpu = f"-mcpu={target.llvm_cpu.replace('-', '_')}{''.join(target.llvm_features)}"
     flags = ("-O3", *_C_FLAGS, "-std=gnu11", "-fno-math-errno")
-    with _workshop({**included, "tvm_ops_unit.c": text.encode()}) as folder:
+    with workshop({**included, "tvm_ops_unit.c": text.encode()}) as folder:
         return _zig(folder, "cc", *_for(target), cpu, *flags, "-c", "tvm_ops_unit.c")
 
 
 def link_model(entry: str, objects: Sequence[bytes], target: Cpu) -> bytes:
     files = {f"{index}.o": code for index, code in enumerate([runtime_object(target), *objects])}
-    with _workshop({**files, "entry.c": entry.encode()}) as folder:
+    with workshop({**files, "entry.c": entry.encode()}) as folder:
         # The entry only passes addresses along, and optimizing one long function takes more than linear time.
         flags = ("-O0", "-ffreestanding", "-isystem", str(_ZIG.with_name("lib") / "include"), *_C_FLAGS)
         (folder / "entry.o").write_bytes(_zig(folder, "clang", f"--target={target.triple}", *flags, "-c", "entry.c"))
         for name in ("artifact.ld", "exports.ld"):
             (folder / name).write_bytes((_RUNTIME / name).read_bytes())
+        loader = ["-ldl"] if isinstance(target, Gpu) else []
         scripts = ("-Wl,-T,artifact.ld", "-Wl,--version-script,exports.ld")
-        return _zig(folder, "cc", *_for(target), *_LINK_FLAGS, *scripts, "entry.o", *files)
+        return _zig(folder, "cc", *_for(target), *_LINK_FLAGS, *scripts, "entry.o", *files, *loader)
 
 
 # Without -Bsymbolic, a library would call another one's kernel of the same name, and keep that library loaded.
@@ -67,7 +70,7 @@ _LINK_FLAGS = ("-shared", "-O2", "-s", "-Wl,-Bsymbolic", "-lm", "-lpthread")
 
 def warm_up(target: Cpu) -> None:
     """The first link on a machine builds zig's own support libraries, which can overlap with other work."""
-    with _workshop({"runtime.o": runtime_object(target)}) as folder:
+    with workshop({"runtime.o": runtime_object(target)}) as folder:
         if not (cache.folder() / "zig" / target.triple).exists():
             (folder / "empty.c").touch()
             _zig(folder, "cc", *_for(target), *_LINK_FLAGS, "empty.c")
@@ -76,13 +79,13 @@ def warm_up(target: Cpu) -> None:
 
 def link_bare(object_file: bytes) -> bytes:
     """One kernel as a library for this process, whose C library provides what it calls."""
-    with _workshop({"kernel.o": object_file}) as folder:
+    with workshop({"kernel.o": object_file}) as folder:
         return _zig(folder, "ld.lld", "-shared", "-Bsymbolic", "kernel.o")
 
 
 def link_program(source: str, target: Cpu) -> bytes:
     """An executable that loads artifacts."""
-    with _workshop({"program.c": source.encode()}) as folder:
+    with workshop({"program.c": source.encode()}) as folder:
         return _zig(folder, "cc", *_for(target), "-O2", "-s", f"-I{_RUNTIME}", "program.c", "-ldl", "-lpthread")
 
 
@@ -91,7 +94,7 @@ def _for(target: Cpu) -> tuple[str, ...]:
 
 
 @contextmanager
-def _workshop(files: dict[str, bytes]) -> Iterator[Path]:
+def workshop(files: dict[str, bytes]) -> Iterator[Path]:
     with file_errors("build in", tempfile.gettempdir()), tempfile.TemporaryDirectory(prefix="tvm-ops-") as name:
         for file, contents in files.items():
             Path(name, file).write_bytes(contents)

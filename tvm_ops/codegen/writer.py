@@ -7,11 +7,12 @@ from typing import Any
 import tvm_ops
 from tvm_ops.codegen import program as steps
 from tvm_ops.codegen import toolchain, weights
+from tvm_ops.codegen.cuda.images import images_object
 from tvm_ops.codegen.dump import Dump
 from tvm_ops.codegen.library_source import library_source
 from tvm_ops.codegen.program import Port, Program
 from tvm_ops.runtime import artifact
-from tvm_ops.targets import Cpu
+from tvm_ops.targets import Cpu, Gpu
 
 
 def write(path: Path, programs: Mapping[Cpu, Program], metadata: Mapping[str, Any], name: str, dump: Dump) -> None:
@@ -19,7 +20,9 @@ def write(path: Path, programs: Mapping[Cpu, Program], metadata: Mapping[str, An
     layout = weights.lay_out(list(programs.values()))
     entry = library_source(programs, layout.offsets, name)
     dump.write("entry.c", lambda: entry)
-    library = toolchain.link_model(entry, _objects(list(programs.values())), next(iter(programs)))
+    best = next(iter(programs))
+    objects = [images_object(programs[best], best)] if isinstance(best, Gpu) else _objects(list(programs.values()))
+    library = toolchain.link_model(entry, objects, best)
     with path.open("wb") as file:
         start = artifact.write_head(file, library, _description(programs, layout, metadata), layout.size)
         for buffer in layout.stored:

@@ -14,7 +14,7 @@ class Choice:
 
 def choose(problem: Problem) -> Choice:
     """The implementation and knobs of the least modelled cost."""
-    kinds = implementations(problem.operator)
+    kinds = implementations(problem.operator, problem.target)
     costs: dict[Implementation, float] = {}
     declined = []
     for kind in kinds:

@@ -5,7 +5,7 @@ from tvm_ops.schedules.cpu.elementwise import Elementwise
 from tvm_ops.schedules.cpu.generic import Generic
 from tvm_ops.schedules.cpu.reduction import Reduction
 from tvm_ops.schedules.problem import Implementation
-from tvm_ops.targets import Cpu
+from tvm_ops.targets import Cpu, Gpu
 
 ANY_OPERATOR = "*"
 
@@ -18,9 +18,11 @@ def register(operator: str, *kinds: type[Implementation]) -> None:
     TABLE.setdefault(operator, []).extend(kinds)
 
 
-def implementations(operator: str) -> list[type[Implementation]]:
-    return [*TABLE.get(operator, ()), *TABLE[ANY_OPERATOR]]
+def implementations(operator: str, target: Cpu | None = None) -> list[type[Implementation]]:
+    """Those for the target's kind, or without one for CPUs."""
+    kinds = [*TABLE.get(operator, ()), *TABLE[ANY_OPERATOR]]
+    return [kind for kind in kinds if kind.is_for_gpu == isinstance(target, Gpu)]
 
 
 def reads_any_layout(operator: str, position: int, info: TensorInfo, target: Cpu) -> bool:
-    return any(kind.reads_any_layout(position, info, target) for kind in implementations(operator))
+    return any(kind.reads_any_layout(position, info, target) for kind in implementations(operator, target))

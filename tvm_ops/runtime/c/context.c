@@ -58,11 +58,15 @@ static char *grow(tvm_ops_context *context, block *memory, int64_t bytes) {
 }
 
 char *tvm_ops_reserve(tvm_ops_context *context, int arena, int64_t bytes) {
-  return grow(context, &context->arenas[arena], bytes);
+  const tvm_ops_device *device = context->program->device;
+  block *memory = &context->arenas[arena];
+  return device ? device->grow(context, memory, bytes, 0) : grow(context, memory, bytes);
 }
 
 int tvm_ops_resize(tvm_ops_context *context, tvm_ops_cell *cell, int64_t bytes, int keeps) {
   block *memory = &context->arenas[cell->arena], larger = {0};
+  const tvm_ops_device *device = context->program->device;
+  if (device) return (cell->data = device->grow(context, memory, bytes, keeps)) ? 0 : -1;
   if (keeps && memory->data && bytes > memory->bytes) {
     /* Growing by a factor keeps the cost of all the copies linear in the final size. */
     if (!grow(context, &larger, size_add(bytes, bytes / 2))) return -1;
@@ -94,7 +98,9 @@ tvm_ops_context *tvm_ops_new_context(const tvm_ops_program *program) {
 
 void tvm_ops_free_context(tvm_ops_context *context) {
   const tvm_ops_program *program = context->program;
-  for (size_t arena = 0; context->arenas && arena < program->arenas; arena++) release(&context->arenas[arena]);
+  if (context->queue) program->device->close(context);
+  for (size_t arena = 0; !program->device && context->arenas && arena < program->arenas; arena++)
+    release(&context->arenas[arena]);
   for (size_t index = 0; context->lives && index < program->launches; index++) tvm_ops_end_life(&context->lives[index]);
   release(&context->scratch);
   free(context->lives);

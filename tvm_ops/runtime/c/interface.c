@@ -71,6 +71,7 @@ static tvm_ops_status create(const tvm_ops_options *options, tvm_ops_context **r
   if (!context) return TVM_OPS_OUT_OF_MEMORY;
   if (missing_feature) return refuse_cpu(context);
   if (set_options(context, options)) return context->status;
+  if (chosen->device && chosen->device->open(context)) return context->status;
   context->stage = CREATED;
   return TVM_OPS_OK;
 }
@@ -170,7 +171,8 @@ static int overlap(const tvm_ops_context *context, size_t a, size_t b) {
   return context->bytes[a] && context->bytes[b] && (distance < context->bytes[a] || -distance < context->bytes[b]);
 }
 
-static tvm_ops_status invoke(tvm_ops_context *context, const tvm_ops_buffer *buffers, size_t count) {
+static tvm_ops_status run_model(tvm_ops_context *context, const tvm_ops_buffer *buffers, size_t count, int is_on_gpu,
+                                void *stream) {
   tvm_ops_status status = begin(context, PREPARED);
   if (status) return status;
   context->stage = PREPARED;
@@ -183,10 +185,25 @@ static tvm_ops_status invoke(tvm_ops_context *context, const tvm_ops_buffer *buf
       if (overlap(context, index, other))
         return BAD_CALL(context, "the output '%s' overlaps '%s'", port->name, library->ports[other].name);
   }
-  if (chosen->run(context, context->dims, context->symbols, context->tensors, context->options.weights))
+  if (chosen->device ? chosen->device->run(context, is_on_gpu, stream)
+                     : chosen->run(context, context->dims, context->symbols, context->tensors, context->options.weights))
     return context->status;
   context->stage = INVOKED;
   return TVM_OPS_OK;
+}
+
+static tvm_ops_status invoke(tvm_ops_context *context, const tvm_ops_buffer *buffers, size_t count) {
+  return run_model(context, buffers, count, 0, NULL);
+}
+
+static tvm_ops_status invoke_on_stream(tvm_ops_context *context, const tvm_ops_buffer *buffers, size_t count,
+                                       void *stream) {
+  return run_model(context, buffers, count, 1, stream);
+}
+
+static tvm_ops_status wait_for_gpu(tvm_ops_context *context) {
+  tvm_ops_status status = begin(context, CREATED);
+  return status || !chosen->device->wait(context) ? status : context->status;
 }
 
 static tvm_ops_status copy_output(tvm_ops_context *context, size_t index, void *data, size_t bytes) {
@@ -197,7 +214,10 @@ static tvm_ops_status copy_output(tvm_ops_context *context, size_t index, void *
     return BAD_CALL(context, "the output '%s' is not deferred: invoke has written it to its buffer", port->name);
   size_t needed = bytes_of(context, library->inputs + index);
   if (check_buffer(context, port, (tvm_ops_buffer){data, bytes}, needed)) return context->status;
-  if (needed) memcpy(data, context->tensors[library->inputs + index], needed);
+  const char *elements = context->tensors[library->inputs + index];
+  if (needed && chosen->device)
+    return chosen->device->copy_output(context, data, elements, needed) ? context->status : TVM_OPS_OK;
+  if (needed) memcpy(data, elements, needed);
   return TVM_OPS_OK;
 }
 
@@ -240,6 +260,10 @@ __attribute__((constructor)) static void choose_target(void) {
   descriptor.kernel_count = missing_feature ? 0 : chosen->launches;
   descriptor.input_count = library->inputs;
   descriptor.output_count = library->outputs;
+  if (!chosen->device) return;
+  descriptor.gpu = chosen->device->number;
+  descriptor.invoke_on_stream = invoke_on_stream;
+  descriptor.wait = wait_for_gpu;
 }
 
 const tvm_ops_model *tvm_ops_get_model(void) { return &descriptor; }

@@ -9,6 +9,8 @@ enum { CACHE_LINE = 64 };
 /* Runs the tasks from `first` to before `end`. A check that fails writes its number to `status`. */
 typedef void tvm_ops_kernel(const int64_t *arguments, int64_t first, int64_t end, void *scratch, uint8_t *status);
 
+typedef struct tvm_ops_device tvm_ops_device;
+
 /* The model for one target. `dims` lists those of all ports in order. The functions return -1 after an error. */
 typedef struct {
   const char *target;
@@ -17,6 +19,7 @@ typedef struct {
   const tvm_ops_kernel_info *kernels; /* By launch. */
   int (*prepare)(tvm_ops_context *, int64_t *dims, int64_t *symbols);
   int (*run)(tvm_ops_context *, int64_t *dims, int64_t *symbols, char **tensors, const char *weights);
+  const tvm_ops_device *device; /* NULL if the CPU runs the kernels. */
 } tvm_ops_program;
 
 typedef struct {

@@ -36,6 +36,19 @@ typedef struct {
   int64_t bytes;
 } block;
 
+/* What a GPU does in the CPU's place. Functions that return int give -1 after an error. */
+struct tvm_ops_device {
+  int (*open)(tvm_ops_context *);
+  void (*close)(tvm_ops_context *); /* Also frees the arenas. */
+  char *(*grow)(tvm_ops_context *, block *memory, int64_t bytes, int keeps);
+  int (*run)(tvm_ops_context *, int is_callers_memory, void *stream);
+  int (*copy_output)(tvm_ops_context *, void *to, const char *from, size_t bytes);
+  int (*wait)(tvm_ops_context *);
+  int32_t (*number)(void);
+};
+
+typedef struct tvm_ops_queue tvm_ops_queue;
+
 /* How far a context has come. */
 typedef enum { UNUSABLE, CREATED, PREPARED, INVOKED } stage;
 
@@ -52,6 +65,7 @@ struct tvm_ops_context {
   double *seconds;
   tvm_ops_status status;
   char error[1024];
+  tvm_ops_queue *queue; /* The device's own state. */
 };
 
 /* NULL if memory is short. */

@@ -28,7 +28,8 @@ enum {
   TVM_OPS_BAD_CALL = 1,  /* A NULL, a wrong count or index, an unfit buffer, or calls in the wrong order. */
   TVM_OPS_BAD_INPUT = 2, /* The model cannot take these shapes or elements. */
   TVM_OPS_OUT_OF_MEMORY = 3,
-  TVM_OPS_UNSUPPORTED = 4 /* This CPU runs none of the library's targets, or the library lacks an option. */
+  TVM_OPS_UNSUPPORTED = 4,  /* This machine runs none of the library's targets, or the library lacks an option. */
+  TVM_OPS_DEVICE_FAILED = 5 /* A call of the GPU's driver failed. */
 };
 
 /* The memory that one call at a time runs in. Make one for each thread that calls the model. */
@@ -111,6 +112,17 @@ typedef struct {
 
   /* From now on, adds each kernel's time to its entry of `seconds`. NULL and 0 stop that. */
   tvm_ops_status (*time_kernels)(tvm_ops_context *context, double *seconds, size_t count);
+
+  /* The rest are NULL unless the target is a GPU. There `invoke` copies its buffers in and out, and waits. */
+
+  /* While a context exists, the number of its GPU: the current one of the thread that created the first, or 0. */
+  int32_t (*gpu)(void);
+
+  /* Like `invoke`, but the buffers are on the GPU, as is that of a later `copy_output`. It queues the work on a
+   * CUstream and returns. A check of the elements that fails is reported by `wait`, or else by a later call. */
+  tvm_ops_status (*invoke_on_stream)(tvm_ops_context *context, const tvm_ops_buffer *buffers, size_t count,
+                                     void *stream);
+  tvm_ops_status (*wait)(tvm_ops_context *context);
 } tvm_ops_model;
 
 /* Every library exports this, for dlsym. A program that links several calls the function in each one's header. */

@@ -1,0 +1,8 @@
+"""The GPU's implementations of all but products."""
+
+from tvm_ops.schedules.cuda.elementwise import GpuElementwise
+from tvm_ops.schedules.cuda.generic import GpuGeneric
+from tvm_ops.schedules.cuda.reduction import GpuReduction
+from tvm_ops.strategy.table import ANY_OPERATOR, register
+
+register(ANY_OPERATOR, GpuElementwise, GpuReduction, GpuGeneric)
