@@ -92,14 +92,18 @@ def is_planar(image: Operand) -> bool:
 
 
 def _padded(problem: Problem, image: Operand, window: Window) -> Callable[..., Expr]:
-    """The image with its border, in the order that it has. One copy is cheaper than a test at every tap."""
+    """The image with its border, dense along the same axis. One copy is cheaper than a test at every tap."""
     if not window.has_padding:
         return image
     batch, *_, channels = image.shape
     span = window.span(window.output)
     if not is_planar(image):
         return materialize(problem, [batch, *span, channels], lambda n, *i: window.read(image, n, i[:-1], i[-1], 0))
-    planes = materialize(
-        problem, [batch, channels, *span], lambda n, c, *position: window.read(image, n, position, c, 0)
-    )
-    return lambda n, *i: planes(n, i[-1], *i[:-1])
+
+    def element(n: Expr, *rest: Expr) -> Expr:
+        *row, channel, column = rest
+        return window.read(image, n, [*row, column], channel, 0)
+
+    # Rows outermost, so that a thread copies those that it will read.
+    rows = materialize(problem, [batch, *span[:-1], channels, span[-1]], element)
+    return lambda n, *i: rows(n, *i[:-2], i[-1], i[-2])

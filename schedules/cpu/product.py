@@ -30,6 +30,12 @@ from tvm_ops.schedules.cpu.tile import (
     stays_narrow,
 )
 from tvm_ops.schedules.problem import Problem, TiledImplementation
+from tvm_ops.schedules.sizes import named
+
+# In bytes of prefetched weights, for a byte of activations that another core has written.
+_PRICE_OF_SHARING = 4
+# With fewer, a thread would use up the weights faster than L3 delivers them.
+_FEWEST_HALVED_ROWS = 48
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,7 @@ class Product(TiledImplementation):
 
     tile: Tile
     block: int  # The most tiles in a block of rows.
+    halves_from: int | None = field(default=None, kw_only=True)  # The rows from which blocks come in pairs.
     unroll: int = field(default=4, kw_only=True)  # The most steps in a turn of the inner loop.
 
     @classmethod
@@ -72,16 +79,29 @@ class Product(TiledImplementation):
     def candidates(cls, problem: Problem) -> Iterator[Self]:
         sizes, cpu = cls.sizes(problem), problem.target
         _, rows, columns, depth = sizes.estimates()
+        # Threads that split the columns read half of the weights each, but pass their results between them. That is
+        # dearer than prefetched weights, so given enough rows each thread keeps its own from layer to layer.
+        row_length = dims.estimate(sizes.depth[-1]) + columns
+        halves_from = max(_FEWEST_HALVED_ROWS, depth * columns // (_PRICE_OF_SHARING * row_length))
         for tile in register_tiles(cpu, sizes.rows, sizes.columns):
-            # Small weights stay in L2, and each thread keeps its own rows. Large ones are read once, half by
-            # each thread, while as many rows as L2 holds pass by them.
+            # Small weights stay in L2. Large ones are read once for as many rows as L2 holds.
             if 4 * depth * columns <= cpu.l2_bytes // 2 and rows >= columns // 2:
                 yield cls(tile, 1)
             else:
-                yield cls(tile, max(64, cpu.l2_bytes // (4 * depth * tile.rows)))
+                yield cls(tile, max(64, cpu.l2_bytes // (4 * depth * tile.rows)), halves_from=halves_from)
+
+    def blocks(self, rows: Dim) -> tuple[Dim, Dim]:
+        """How many blocks the rows make, and the tiles in each."""
+        tiles = dims.ceil_div(rows, self.tile.rows)
+        if self.halves_from is None:
+            return balanced(tiles, self.block)
+        pairs, single = dims.ceil_div(tiles, 2 * self.block), dims.ceil_div(tiles, self.block)
+        count = named(dims.choose(rows >= self.halves_from, 2 * pairs, single))
+        return count, named(dims.ceil_div(tiles, dims.maximum(count, 1)))
 
     def cost(self, problem: Problem) -> float:
         batch, rows, columns, depth = self.sizes(problem).estimates()
+        rows = math.prod(self.blocks(rows)) * self.tile.rows
         weights = 4 * depth * math.ceil(columns / self.tile.columns) * self.tile.columns
         # A panel and the next one, which is being prefetched, must share L2 with the rows.
         crowding = 1.03 if 4 * depth * self.tile.columns > problem.target.l2_bytes * 0.4 else 1
@@ -97,7 +117,7 @@ class Product(TiledImplementation):
     def nest(self, sizes: Sizes, factors: Factors, runs: Any = True) -> Tensor:
         """It has no tasks unless the condition `runs` holds."""
         tile = self.tile
-        blocks, tiles = balanced(dims.ceil_div(sizes.rows, tile.rows), self.block)
+        blocks, tiles = self.blocks(sizes.rows)
         panels = dims.ceil_div(sizes.columns, tile.columns)
         tasks = [sizes.batch, dims.choose(runs, blocks, 0), panels, tiles]
         covered_rows = dims.simplify(blocks * tiles * tile.rows)

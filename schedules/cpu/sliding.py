@@ -57,7 +57,9 @@ class Sliding(TiledImplementation):
         vectors = next(count for count in (4, 3, 2, 1) if vectors % count == 0)
         strips = min(8 // vectors + 2, math.ceil(dims.estimate(width) / strip))
         pixel_bytes = vectors * cpu.lanes * dtypes.itemsize(dtypes.arithmetic(problem.operands[0].info.dtype))
-        for rows in (16, 14, 8, 7, 4, 2, 1):
+        # With two patches down, each thread meets the rows that it computed in the layer before.
+        half = math.ceil(dims.estimate(window.output[-2]) / 2) if len(window.output) > 1 else 1
+        for rows in (min(most, half) for most in (16, 14, 8, 7, 4, 2, 1)):
             patch = window.span([*[1] * (len(window.output) - 2), rows, strips * strip][-len(window.output) :])
             if rows == 1 or dims.estimate(dims.product(patch)) * pixel_bytes <= cpu.l1_bytes:
                 yield cls(strip, strips, rows, vectors)

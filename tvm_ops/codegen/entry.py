@@ -179,9 +179,11 @@ class Entry:
             offsets.append(code.variable("int64_t", f"next_slot({offsets[-1]}, {largest})"))
         base = code.variable("char *", f"tvm_ops_reserve(context, {self._arenas}, {offsets[-1]})")
         code.line(f"if (!{base}) return -1;")
-        self._addresses |= {
-            buffer: f"{base} + {offset}" for slot, offset in zip(step.slots, offsets) for buffer in slot
-        }
+        # Centered, so that the halves that two threads write stay on their sides as tensors of other sizes follow.
+        for slot, start, end in zip(step.slots, offsets, offsets[1:]):
+            for buffer in slot:
+                offset = code.variable("int64_t", f"({start} + {end} - {code.value(buffer.nbytes)}) / 2 & -CACHE_LINE")
+                self._addresses[buffer] = f"{base} + {offset}"
         self._arenas += 1
 
     def _readable(self, code: Function, place: Place) -> str:

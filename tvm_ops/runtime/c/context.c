@@ -9,6 +9,9 @@
 
 /* Waking and joining another thread costs about a microsecond, so it must be given several. */
 enum { WORK_PER_THREAD = 3000, WORK_PER_CLAIM = 2000 };
+/* A thread's scratch stays where it is from kernel to kernel, and this far from the next one's. Else a core's
+ * prefetcher runs on into lines that another core is writing. */
+enum { SCRATCH_GAP = 32 << 10 };
 enum { HUGE_PAGE = 2 << 20 };
 
 static void set_error(tvm_ops_context *context, tvm_ops_status status, const char *format, va_list arguments) {
@@ -122,9 +125,12 @@ int tvm_ops_launch(tvm_ops_context *context, int number, tvm_ops_kernel *kernel,
   if (tasks <= 0) return 0;
   int64_t start = context->seconds ? nanoseconds() : 0;
   int64_t threads = least(least(context->options.threads, tasks), work < WORK_PER_THREAD ? 1 : work / WORK_PER_THREAD);
-  if (scratch_bytes > 0 && !grow(context, &context->scratch, size_mul(threads, scratch_bytes))) return -1;
+  int64_t most = context->options.threads;
+  if (scratch_bytes > 0 && !grow(context, &context->scratch, size_mul(most, size_add(scratch_bytes, SCRATCH_GAP))))
+    return -1;
   int64_t grain = threads == 1 ? tasks : 1 + size_mul(tasks, WORK_PER_CLAIM) / work;
-  tvm_ops_job job = {sizeof job, kernel, arguments, tasks, threads, grain, context->scratch.data, scratch_bytes};
+  int64_t stride = context->scratch.bytes / most & -CACHE_LINE;
+  tvm_ops_job job = {sizeof job, kernel, arguments, tasks, threads, grain, context->scratch.data, stride};
   if (scratch_bytes == KEEPS_STATE) job.scratch = (char *)&context->lives[number];
   int32_t status = threads == 1 ? run_tasks(&job, 0, tasks, 0) : context->options.pool->run(&job);
   if (context->seconds) context->seconds[number] += 1e-9 * (nanoseconds() - start);
