@@ -24,7 +24,7 @@ class Transpose(TiledImplementation):
 
     @classmethod
     def validate(cls, problem: Problem) -> str | None:
-        merged, axis = _axes(problem)
+        merged, axis = turned_axes(problem)
         if axis is None:
             return "the innermost axis stays, so rows are copied whole"
         if min(dims.estimate(merged.extents[each]) for each in (axis, -1)) < _SMALLEST_SIDE:
@@ -33,7 +33,7 @@ class Transpose(TiledImplementation):
 
     @classmethod
     def candidates(cls, problem: Problem) -> Iterator[Self]:
-        merged, axis = _axes(problem)
+        merged, axis = turned_axes(problem)
         assert axis is not None
         shortest = min(dims.estimate(merged.extents[each]) for each in (axis, -1))
         # The block must fit in half of the registers, as each round of shuffles writes a new one.
@@ -43,7 +43,7 @@ class Transpose(TiledImplementation):
         yield cls(1 << most.bit_length() - 1)
 
     def compute(self, problem: Problem) -> Tensor:
-        (merged, axis), result, side = _axes(problem), problem.result, self.side
+        (merged, axis), result, side = turned_axes(problem), problem.result, self.side
         assert axis is not None
         extents = merged.extents
         tasks = [dims.ceil_div(n, side) if each in (axis, len(extents) - 1) else n for each, n in enumerate(extents)]
@@ -83,7 +83,7 @@ def _interleave(block: Tensor, side: int, name: str) -> Tensor:
     )
 
 
-def _axes(problem: Problem) -> tuple[Merged, int | None]:
+def turned_axes(problem: Problem) -> tuple[Merged, int | None]:
     """The output's axes, and the one along which the input is dense, unless that is the last."""
     result = problem.result
     merged = axes.merge(result.destination.shape, lambda *i: result.store(i, {}))

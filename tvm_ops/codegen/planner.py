@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from tvm_ops import strategy
 from tvm_ops.codegen import arena, control, placement, routine, views
+from tvm_ops.codegen.cuda import refusals
 from tvm_ops.codegen.evaluate import Evaluator
 from tvm_ops.codegen.kernels import KernelBuilder
 from tvm_ops.codegen.placement import Placement
@@ -38,6 +39,7 @@ class Planner:
         self._steps: list[Step] = []
 
     def program(self, graph: ir.Graph, output_names: Sequence[str]) -> Program:
+        refusals.require_none(graph, self._target)
         inputs = [Port(value.name or "", values.info(value)) for value in graph.inputs]
         for index, (value, port) in enumerate(zip(graph.inputs, inputs)):
             self._places[value] = Place(Argument(index), port.info)

@@ -1,12 +1,14 @@
 """Finding all that a model would be refused for, without building anything."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn, cast
 
 import onnx_ir as ir
 import tvm_ffi
 
 from tvm_ops import targets
+from tvm_ops.codegen.cuda.refusals import refusals
 from tvm_ops.codegen.evaluate import Evaluator
 from tvm_ops.codegen.kernels import KernelBuilder
 from tvm_ops.errors import Error
@@ -49,7 +51,7 @@ def examine(
     dims: Mapping[str, int] | None = None,
 ) -> tuple[list[Refusal], list[TensorInfo | None]]:
     """What `validate` finds, and the type and shape of each output that they can be told of."""
-    targets.find_all(target)
+    best = targets.find_all(target)[0]
     loaded = load.load(model)
     found, graph = support.all_refusals(loaded), loaded.graph
     refused = {node for node in support.certain_nodes(graph) if support.refusals_in_model(node)}
@@ -58,7 +60,9 @@ def examine(
     for value in unbound:
         graph.inputs.remove(value)
     load.bind_inputs(graph, {k: v for k, v in (shapes or {}).items() if all(k != u.name for u in unbound)}, dims or {})
+    in_file = {values.label(node): Refusal.of(node, "") for node in graph.all_nodes()}
     found += _inference_refusals(graph, refused, set(unbound))
+    found += [replace(in_file[label], reason=why) for label, why in refusals(graph, best).items() if label in in_file]
     return found, [value.meta.get("info") for value in graph.outputs]
 
 

@@ -45,7 +45,12 @@ def load(path: StrPath, threads: int | None = None) -> "Model":
     require_linux()
     check_threads(threads)
     with file_errors("read", path), Path(path).open("rb") as file:
-        return Model(Loaded(file, os.fspath(path)), threads)
+        loaded = Loaded(file, os.fspath(path))
+    if not loaded.description["target"]["name"].startswith("cuda-"):
+        return Model(loaded, threads)
+    from tvm_ops.runtime.gpu import GpuModel  # It builds on this module.
+
+    return GpuModel(loaded, threads)
 
 
 def check_threads(threads: int | None) -> None:

@@ -1,13 +1,23 @@
-from tests.strategy.cases import floats as on_cpu
-from tvm_ops.schedules.cpu.elementwise import Elementwise
-from tvm_ops.schedules.cpu.generic import Generic
-from tvm_ops.schedules.cpu.reduction import Reduction
+from tests.strategy.cases import floats
 from tvm_ops.schedules.cuda.elementwise import GpuElementwise
 from tvm_ops.schedules.cuda.generic import GpuGeneric
 from tvm_ops.schedules.cuda.reduction import GpuReduction
+from tvm_ops.schedules.cuda.sliding import GpuDepthwiseConvolution, GpuPooling
+from tvm_ops.schedules.cuda.transpose import GpuTranspose
+
+
+def transpose(rng):
+    x = floats.normal(rng, floats.size(rng, most=3), floats.size(rng, least=8), floats.size(rng, least=8)) * 50
+    x = x.astype(rng.choice(["float32", "float16", "int8", "int64"]))
+    perm = [[0, 2, 1], [2, 0, 1]][rng.integers(2)]
+    return {"body": f"y = Transpose<perm={perm}>(x)", "inputs": {"x": x}, "open_shapes": {"x": list("abc")}}
+
 
 CASES = {
-    GpuElementwise: on_cpu.CASES[Elementwise],
-    GpuReduction: on_cpu.CASES[Reduction],
-    GpuGeneric: on_cpu.CASES[Generic],
+    GpuElementwise: floats.elementwise,
+    GpuReduction: floats.reduction,
+    GpuGeneric: floats.generic,
+    GpuDepthwiseConvolution: floats.depthwise,
+    GpuPooling: floats.pooling,
+    GpuTranspose: transpose,
 }

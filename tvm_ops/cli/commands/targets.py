@@ -6,7 +6,7 @@ import json
 
 from tvm_ops.cli import options as shared
 from tvm_ops.cli.table import size_text, table
-from tvm_ops.targets import CPUS
+from tvm_ops.targets import CPUS, GPUS
 from tvm_ops.targets.host import runnable
 
 
@@ -20,7 +20,7 @@ def run(options: argparse.Namespace) -> None:
         facts = [
             dataclasses.asdict(cpu) | {"runs_here": cpu in here, "is_host": cpu in here[:1]} for cpu in CPUS.values()
         ]
-        print(json.dumps(facts, indent=2))
+        print(json.dumps([*facts, *map(dataclasses.asdict, GPUS.values())], indent=2))
         return
     rows = [
         (
@@ -34,3 +34,5 @@ def run(options: argparse.Namespace) -> None:
         for cpu in CPUS.values()
     ]
     print(table([("target", "architecture", "vector registers", "L1", "L2", "runs here"), *rows]))
+    gpus = [(gpu.name, f"{gpu.capability / 10} or more", size_text(gpu.shared_bytes)) for gpu in GPUS.values()]
+    print("\n" + table([("target", "compute capability", "shared memory"), *gpus]))

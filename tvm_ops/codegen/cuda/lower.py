@@ -65,7 +65,9 @@ class _Printer:
             declared.append(f"{'const ' * (operand not in nest.written)}{pointer.kind} *__restrict__ {pointer.text}")
         for symbol in nest.symbols:
             size = Value(self._fresh("s"), "int64")
-            self._names[symbol] = replace(size, low=0) if dims.decide(symbol >= 0) else size
+            # A division is cheaper where its operands cannot be negative.
+            natural = values.binary(tirx.Max, size, values.constant(0, "int64"))
+            self._names[symbol] = self._named(natural) if dims.decide(symbol >= 0) else size
             declared.append(f"int64_t {size.text}")
         blocks = min(nest.blocks, _MOST_BLOCKS) if isinstance(nest.blocks, int) else _MOST_BLOCKS
         self._names[nest.block] = Value("(int)blockIdx.x", "int64", 0, max(blocks - 1, 0))
