@@ -1,14 +1,15 @@
 """What a machine is: vector width, registers, caches, features and toolchain."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 from tvm_ops.errors import Error
 from tvm_ops.targets.cpu import CPUS, Cpu
-from tvm_ops.targets.gpu import GPUS, Gpu
+from tvm_ops.targets.gpu import GPUS, PRECISIONS, Gpu
 from tvm_ops.targets.host import host
 
-__all__ = ["CPUS", "GPUS", "Choice", "Cpu", "Gpu", "find", "find_all", "host"]
+__all__ = ["CPUS", "GPUS", "Choice", "Cpu", "Gpu", "find", "find_all", "host", "with_precision"]
 
 Choice: TypeAlias = str | Cpu | Sequence[str | Cpu]
 
@@ -42,3 +43,17 @@ def find_all(choice: Choice) -> list[Cpu]:
         )
     # Within an architecture, each target has all the features of those below it.
     return sorted(cpus, key=lambda cpu: -len(cpu.features))
+
+
+def with_precision(target: Cpu, precision: str) -> Cpu:
+    """The precision is a field of the target, and so is part of every cache key that the target is."""
+    if precision not in PRECISIONS:
+        raise Error(f"unknown precision {precision!r}; choose from {', '.join(PRECISIONS)}")
+    if isinstance(target, Gpu):
+        return replace(target, precision=precision)
+    if precision != "fp32":
+        raise Error(
+            f"the precision {precision} is for GPUs, and {target.name} has no tensor cores; leave it out, or"
+            f" compile for {' or '.join(GPUS)}"
+        )
+    return target

@@ -7,6 +7,7 @@ from typing import Any
 from tvm_ops.targets.cpu import CPUS, KIB, Cpu
 
 WARP = 32
+PRECISIONS = ("fp32", "tf32", "fp16")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,7 +17,7 @@ class Gpu(Cpu):
     capability: int  # 80 for compute capability 8.0. Later GPUs run the same code.
     multiprocessors: int
     shared_bytes: int  # The most that one block may use.
-    precision: str = "float32"
+    precision: str = "fp32"  # What the float32 factors of a product are rounded to.
 
 
 def _gpu(capability: int, multiprocessors: int, shared_bytes: int) -> Gpu:

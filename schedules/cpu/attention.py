@@ -56,7 +56,7 @@ class Attention(TiledImplementation):
 
     @classmethod
     def candidates(cls, problem: Problem) -> Iterator[Self]:
-        queries, keys, _, width = _sizes(problem)
+        queries, keys, _, width = attention_sizes(problem)
         for scoring in register_tiles(problem.target, keys, queries):
             fitting = (
                 tile
@@ -67,7 +67,7 @@ class Attention(TiledImplementation):
             yield cls(scoring, min(fitting, key=lambda tile: tile.cycles(*sizes)))
 
     def cost(self, problem: Problem) -> float:
-        queries, keys, depth, width = map(dims.estimate, _sizes(problem))
+        queries, keys, depth, width = map(dims.estimate, attention_sizes(problem))
         block = self.scoring.columns
         softmax = keys * self.scoring.vectors * _SOFTMAX_CYCLES_PER_VECTOR
         return math.ceil(queries / block) * (
@@ -76,7 +76,7 @@ class Attention(TiledImplementation):
 
     def emit(self, problem: Problem) -> None:
         """Where open queries meet a cache of keys, add a nest for one query, which would fill one lane of a block."""
-        queries, keys, _, _ = _sizes(problem)
+        queries, keys, _, _ = attention_sizes(problem)
         if dims.same(queries, keys) or dims.decide(queries == 1) is not None:
             super().emit(problem)
             return
@@ -88,12 +88,12 @@ class Attention(TiledImplementation):
         return self._nest(problem, self._value_rows(problem), True)
 
     def _value_rows(self, problem: Problem) -> Operand:
-        panels = dims.ceil_div(_sizes(problem)[3], self.mixing.columns)
+        panels = dims.ceil_div(attention_sizes(problem)[3], self.mixing.columns)
         return _in_whole_vectors(problem, problem.inputs[2], panels * self.mixing.columns)
 
     def _nest(self, problem: Problem, value_rows: Operand, runs: Any) -> Tensor:
         """It has no tasks unless the condition `runs` holds."""
-        queries, keys, _, width = _sizes(problem)
+        queries, keys, _, width = attention_sizes(problem)
         heads, block, mixing = problem.result.destination.shape[:-2], self.scoring.columns, self.mixing
         tasks = [dims.product(heads), dims.choose(runs, dims.ceil_div(queries, block), 0)]
         panels, finisher = dims.ceil_div(width, mixing.columns), problem.finisher()
@@ -118,7 +118,7 @@ class Attention(TiledImplementation):
 
     def _scores(self, problem: Problem, tasks: Sequence[Dim]) -> Callable[..., Expr]:
         """By (head, block, key, query in the block), scaled and masked by the operator's own expression."""
-        queries, keys, depth, _ = _sizes(problem)
+        queries, keys, depth, _ = attention_sizes(problem)
         heads, tile = problem.result.destination.shape[:-2], self.scoring
         query_rows, key_columns = (_reader(operand, heads) for operand in problem.inputs[:2])
         steps, stage, products = dims.ceil_div(keys, tile.rows), problem.stage("scores"), problem.stage("products")
@@ -148,7 +148,7 @@ class Attention(TiledImplementation):
 
     def _softmax(self, problem: Problem, tasks: Sequence[Dim]) -> tuple[Tensor, Tensor]:
         """The weights before they are divided by their sum, and the inverse of that sum."""
-        keys, block, scores = _sizes(problem)[1], self.scoring.columns, self._scores(problem, tasks)
+        keys, block, scores = attention_sizes(problem)[1], self.scoring.columns, self._scores(problem, tasks)
         peaks = compute(
             [*tasks, block], lambda h, b, q: over(MAX_OF_NUMBERS, [keys], lambda k: scores(h, b, k, q)), "peaks"
         )
@@ -186,7 +186,7 @@ class Attention(TiledImplementation):
         sch.vectorize(loops_of(sch, "queries", at=block)[-1])
 
 
-def _sizes(problem: Problem) -> tuple[Dim, Dim, Dim, Dim]:
+def attention_sizes(problem: Problem) -> tuple[Dim, Dim, Dim, Dim]:
     """The queries, the keys, the length of a query and the length of a value."""
     queries, width = problem.result.destination.shape[-2:]
     return queries, problem.inputs[2].shape[-2], problem.inputs[0].shape[-1], width

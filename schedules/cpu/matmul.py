@@ -36,7 +36,7 @@ class MatMul(Product):
 
     @classmethod
     def sizes(cls, problem: Problem) -> Sizes:
-        batch, rows = _batch_and_rows(problem)
+        batch, rows = batch_and_rows(problem)
         depth, columns = problem.inputs[1].shape[-2:]
         return Sizes(dims.product(batch), dims.product(rows), columns, (depth,))
 
@@ -63,7 +63,7 @@ class MatMul(Product):
         a, b = problem.inputs
         *matrices, _, columns = b.shape
         depth, (left, right) = self.sizes(problem).depth, self.readers(problem)
-        batch_shape, row_shape = _batch_and_rows(problem)
+        batch_shape, row_shape = batch_and_rows(problem)
         outer, stacked = (*batch_shape, *row_shape), problem.result.destination.shape[: -min(a.info.rank, 2)]
         finisher = problem.finisher()
 
@@ -88,7 +88,7 @@ class MatMul(Product):
         )
 
 
-def _batch_and_rows(problem: Problem) -> tuple[Shape, Shape]:
+def batch_and_rows(problem: Problem) -> tuple[Shape, Shape]:
     """Split the output's leading axes. Those along which the right-hand matrix stays the same are all rows."""
     a, b = problem.inputs
     leading = problem.result.destination.shape[:-1]

@@ -120,9 +120,10 @@ def unravel(position: Expr, shape: Sequence[Dim]) -> list[Expr]:
     return [position, *reversed(indices)][: len(shape)]
 
 
-def shared(shape: Sequence[int], dtype: str) -> Array:
-    """Uninitialized memory that all threads of a block see."""
-    return Array(T.alloc_buffer([*map(dims.as_expr, shape)], dtype, scope="shared", layout=None))
+def shared(shape: Sequence[int], dtype: str, overlays: bool = False) -> Array:
+    """Uninitialized memory that all threads of a block see. If it `overlays`, it takes the place of earlier arrays."""
+    scope = "shared.overlay" if overlays else "shared"
+    return Array(T.alloc_buffer([*map(dims.as_expr, shape)], dtype, scope=scope, layout=None))
 
 
 @contextmanager

@@ -33,6 +33,12 @@ def add_plugin_option(parser: argparse.ArgumentParser) -> None:
 
 def add_compile_options(parser: argparse.ArgumentParser) -> None:
     add_model_options(parser)
+    parser.add_argument(
+        "--precision",
+        default="fp32",
+        metavar="fp32|tf32|fp16",
+        help="on a GPU, what the factors of float32 products are rounded to (default: fp32)",
+    )
     parser.add_argument("--dump-ir", type=Path, metavar="FOLDER", help="write each level of the IR as text")
 
 
@@ -54,7 +60,13 @@ def model_arguments(options: argparse.Namespace) -> dict[str, Any]:
 
 def compile_to(model: Any, output: Path, options: argparse.Namespace, header: bool = False) -> Path:
     return tvm_ops.compile(
-        model, output, **model_arguments(options), header=header, dump_ir=options.dump_ir, progress=sys.stderr.isatty()
+        model,
+        output,
+        **model_arguments(options),
+        precision=options.precision,
+        header=header,
+        dump_ir=options.dump_ir,
+        progress=sys.stderr.isatty(),
     )
 
 

@@ -32,6 +32,7 @@ def compile(
     shapes: Mapping[str, Sequence[int]] | None = None,
     *,
     dims: Mapping[str, int] | None = None,
+    precision: str = "fp32",
     header: bool = False,
     dump_ir: StrPath | None = None,
     progress: bool = False,
@@ -45,12 +46,14 @@ def compile(
             with commas between them, make one library that picks the best when it is loaded.
         shapes: The shapes of inputs, by name.
         dims: The sizes of open dimensions, by name. Those that neither argument fixes stay open.
+        precision: On a GPU, `tf32` or `fp16` rounds the factors of float32 products, to run them on tensor cores.
         header: Whether to write a C header beside the library, with its name and the suffix `.h`.
         dump_ir: A folder for each level of the IR, as text.
         progress: Whether to show a progress bar on standard error.
     """
     require_linux()
-    cpus, dump = targets.find_all(target), Dump(None if dump_ir is None else Path(dump_ir))
+    cpus = [targets.with_precision(each, precision) for each in targets.find_all(target)]
+    dump = Dump(None if dump_ir is None else Path(dump_ir))
     c_name = library_source.name_of(Path(output)) if header else ""
     loaded = load.load(model)
     if isinstance(model, str | os.PathLike) and Path(output).exists() and Path(output).samefile(model):
@@ -62,7 +65,7 @@ def compile(
         linker = pool.submit(toolchain.warm_up, cpus[0])
         builder = KernelBuilder(pool, dump)
         evaluator = Evaluator(builder)
-        for number, name in enumerate(optimize.passes(loaded.graph, evaluator.fold)):
+        for number, name in enumerate(optimize.passes(loaded.graph, evaluator.fold, isinstance(cpus[0], targets.Gpu))):
             dump.write(f"graph.{number:02}.{name}.txt", lambda: text.graph_text(loaded.graph))
         dump.write("groups.txt", lambda: text.groups_text(loaded.graph))
         programs = {cpu: Planner(cpu, builder, evaluator).program(loaded.graph, output_names) for cpu in cpus}

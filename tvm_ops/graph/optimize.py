@@ -9,7 +9,7 @@ from tvm_ops.graph.infer import Evaluator, Inference
 from tvm_ops.graph.passes import PASSES
 
 
-def passes(graph: ir.Graph, evaluate: Evaluator) -> Iterator[str]:
+def passes(graph: ir.Graph, evaluate: Evaluator, for_gpu: bool = False) -> Iterator[str]:
     """Transform a graph whose inputs are bound. Yields each pass's name after it, to dump, verify or stop at."""
     inference = Inference(evaluate)
     graph.meta["is_main"] = True
@@ -20,6 +20,8 @@ def passes(graph: ir.Graph, evaluate: Evaluator) -> Iterator[str]:
     inference.symbols.resolve_graph(graph)
     yield "inference"
     for name, rules in PASSES.items():
+        if for_gpu and name == "widen":
+            continue  # Tensor cores take float16 as it is.
         try:
             rewrite.apply_rules(graph, inference, rules)
         except Exception as error:

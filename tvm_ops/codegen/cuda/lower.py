@@ -121,11 +121,13 @@ class _Printer:
     def _allocate(self, buffer: Var) -> None:
         array = self._names[buffer] = Value(self._fresh("a"), str(buffer.dtype))
         size = int(dims.product(buffer.shape))
-        if buffer.scope() != "shared":
+        if not buffer.scope().startswith("shared"):
             self._line(f"{array.kind} {array.text}[{size}];")
             return
-        self._line(f"{array.kind} *const {array.text} = ({array.kind} *)(shared_memory + {self.shared_bytes});")
-        self.shared_bytes += dims.ceil_div(size * dtypes.itemsize(array.dtype), _SHARED_ALIGNMENT) * _SHARED_ALIGNMENT
+        start = 0 if buffer.scope() == "shared.overlay" else self.shared_bytes
+        self._line(f"{array.kind} *const {array.text} = ({array.kind} *)(shared_memory + {start});")
+        end = start + dims.ceil_div(size * dtypes.itemsize(array.dtype), _SHARED_ALIGNMENT) * _SHARED_ALIGNMENT
+        self.shared_bytes = max(self.shared_bytes, end)
 
     def _store(self, place: Expr, value: Expr) -> None:
         self._line(f"{self._value(place).text} = {self._value(value).text};")
