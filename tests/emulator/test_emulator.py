@@ -1,7 +1,6 @@
 """The emulator runs right kernels, and catches the mistakes that it is there to catch."""
 
 import ctypes
-import ctypes.util
 from ctypes import byref, c_size_t, c_void_p
 
 import numpy as np
@@ -48,11 +47,8 @@ X = floats(512)
 
 
 @pytest.fixture
-def launch():
-    if ctypes.util.find_library("cuda"):
-        pytest.skip("the stand-in would displace this machine's driver")
-    cuda, (context, module, function, memory) = emulator.driver(), (c_void_p() for _ in range(4))
-    cuda.emulator_reset()
+def launch(stand_in):
+    cuda, (context, module, function, memory) = stand_in, (c_void_p() for _ in range(4))
     cuda.cuInit(0)
     cuda.cuDevicePrimaryCtxRetain(byref(context), 0)
     cuda.cuCtxPushCurrent_v2(context)

@@ -44,7 +44,7 @@ def ptx(monkeypatch):
 )
 def test_products_use_their_instructions(precision, target, ptx, tmp_path):
     """The sizes are large, so that the tiles are those that need the most registers."""
-    shapes = {"rows": ["m", 256], "image": [32, 64, 56, 56]} | {name: [384, 512, 64] for name in "qkv"}
+    shapes = {"rows": ["m", 256], "image": [32, 64, 56, 56]} | {name: [384, 512, 128] for name in "qkv"}
     weights = {"w": floats(256, 4096), "filters": floats(128, 64, 3, 3)}
     model = make_model(BODY, dict.fromkeys(shapes, np.float32(0)), "y, z, a", shapes=shapes, **weights)
     tvm_ops.compile(model, tmp_path / "model.so", f"cuda-{target}", precision=precision)

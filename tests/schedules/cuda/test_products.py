@@ -7,6 +7,7 @@ import pytest
 import tvm_ops
 from tests.support import assert_close, assert_matches, build, floats, ints, kernels, make_model, with_onnx_reference
 from tvm_ops import strategy
+from tvm_ops.schedules.cuda.products.attention import GpuAttention
 from tvm_ops.schedules.cuda.products.matmul import GpuMatMul
 
 # tf32 and fp16 both round each factor to 11 bits.
@@ -104,6 +105,19 @@ def test_attention_with_masked_keys(precision, gpu):
     compiled = build(model, target=gpu, precision=precision)
     assert kernels(compiled) == ["GpuAttention"] * 2
     assert_matches(compiled, model, inputs, with_onnx_reference, TOLERANCE[precision])
+
+
+@each_precision
+@pytest.mark.parametrize(("queries", "keys", "head"), [(32, 32, 128), (32, 64, 7), (64, 32, 72), (64, 64, 32)])
+def test_every_block_of_attention(queries, keys, head, precision, gpu, monkeypatch):
+    """Here the keys lie with a column for each, and all heads share them."""
+    forced = GpuAttention(precision, queries, keys)
+    monkeypatch.setattr(GpuAttention, "candidates", lambda _: [forced])
+    inputs = {"q": floats(2, 70, head) / head**0.5, "k": floats(1, head, 100), "v": floats(1, 100, head)}
+    model = make_model("p = MatMul(q, k) w = Softmax(p) y = MatMul(w, v)", inputs)
+    compiled = build(model, target=gpu, precision=precision)
+    assert knobs(compiled) == repr(forced)
+    assert_matches(compiled, model, inputs, tolerance=TOLERANCE[precision])
 
 
 def transformer(dtype):
