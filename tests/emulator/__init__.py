@@ -37,13 +37,6 @@ DYNAMIC_SHARED = re.compile(r"extern\s+__shared__\s+(?:__align__\(\d+\)\s+)?([\w
 INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE = 1, 2, 100
 
 
-def install(monkeypatch):
-    """Have GPU targets build for the emulator and run on it. Returns the driver, with its counts at zero."""
-    monkeypatch.setattr("tvm_ops.codegen.cuda.nvcc.compile", compile)
-    driver().emulator_reset()
-    return driver()
-
-
 def compile(source, target):
     """Stands in for nvcc. The image is a shared library behind a header, which only `driver()` can load."""
     text = DYNAMIC_SHARED.sub(r"static \1* const \2 = (\1*)emulator::dynamic_shared();", source)
