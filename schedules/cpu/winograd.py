@@ -31,6 +31,8 @@ from tvm_ops.schedules.sizes import named
 
 _TAPS = 3
 _FEWEST_CHANNELS = 16
+# The fewest that keep up with weights from L2, which delivers half a vector in a cycle.
+_OPEN_TILE_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -66,10 +68,15 @@ class Winograd(TiledImplementation):
             positions, patches = (outputs + _TAPS - 1) ** 2, dims.product(_grid(problem, outputs))
             weight_bytes = 4 * positions * channels * filters
             # Handing the transformed input to another core can cost more than reading all weights on each.
-            shares_input = weight_bytes > 5 * cpu.l2_bytes and dims.estimate(patches) < 2 * filters
+            is_heavy, is_open = weight_bytes > 5 * cpu.l2_bytes, not isinstance(patches, int)
+            shares_input = is_heavy and dims.estimate(patches) < 2 * filters
+            if is_heavy and is_open and outputs > 2:
+                continue  # An open image may be small, and then such weights take longer to load than they save.
             # Weights that don't stay in L2 are read again for each block, so then a block takes most of it.
             room = cpu.l2_bytes // 4 if weight_bytes <= cpu.l2_bytes else cpu.l2_bytes * 3 // 4
-            for tile in register_tiles(cpu, patches, filters):
+            # Where the count of patches is open, short tiles waste the least at its end.
+            tiles = register_tiles(cpu, patches, filters)
+            for tile in (each for each in tiles if not is_open or each.rows == _OPEN_TILE_ROWS):
                 tile_bytes = 4 * positions * tile.rows * (tile.columns + (0 if shares_input else channels))
                 yield cls(outputs, tile, max(2, room // tile_bytes), shares_input)
 
@@ -88,7 +95,8 @@ class Winograd(TiledImplementation):
         )
         # With few tasks, an odd one leaves a core idle.
         tasks = blocks * (math.ceil(filters / self.tile.columns) if self.shares_input else 1)
-        return float((transforming + multiplying) * (tasks + tasks % 2) / tasks)
+        idle = tasks % 2 if dims.is_static(*problem.result.destination.shape) else 0
+        return float((transforming + multiplying) * (tasks + idle) / tasks)
 
     def emit(self, problem: Problem) -> None:
         super().emit(problem)

@@ -6,6 +6,7 @@ products, so dimensions are kept as polynomials, whose atoms are symbols and wha
 
 import functools
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -137,6 +138,11 @@ def scale(dim: Dim) -> int:
     if isinstance(dim, int):
         return abs(dim)
     return max((abs(factor) for monomial, factor in _expand(dim).items() if monomial), default=1)
+
+
+def text(dim: Dim) -> str:
+    """As messages show it, without the types and prefixes of TVM's script."""
+    return re.sub(r"\bT\.(?=\w+\()", "", re.sub(r"\bT\.int64\((-?\d+)\)", r"\1", str(dim)))
 
 
 def contiguous_strides(shape: Sequence[Dim]) -> Shape:

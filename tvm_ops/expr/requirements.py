@@ -45,5 +45,6 @@ def require(condition: Any, complaint: str) -> None:
 def require_equal(a: Dim, b: Dim, what: str) -> Dim:
     """Require two dimensions to be equal, and return the simpler one."""
     if not dims.same(a, b):
-        require(a == b if dims.is_static(a, b) else tirx.EQ(dims.as_expr(a), dims.as_expr(b)), f"{what}: {a} and {b}")
+        equal = a == b if dims.is_static(a, b) else tirx.EQ(dims.as_expr(a), dims.as_expr(b))
+        require(equal, f"{what}: {dims.text(a)} and {dims.text(b)}")
     return min(a, b, key=lambda dim: 0 if isinstance(dim, int) else len(find_all(dim, Expr)))

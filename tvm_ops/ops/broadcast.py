@@ -12,7 +12,7 @@ from tvm_ops.expr.dims import Dim, Shape
 from tvm_ops.expr.walk import Expr, Tensor
 from tvm_ops.ops.build import at, compute, require_rank, shape_of
 
-_NAMESAKES = "sizes differ that come from dimensions of one name; fix one of them, or give it another name"
+_NAMESAKES = "sizes differ that must be equal, as they come from dimensions of one name"
 
 
 def broadcast_shapes(*shapes: Sequence[Dim]) -> Shape:
@@ -62,7 +62,8 @@ def _broadcast_dims(a: Dim, b: Dim) -> Dim:
     if _meant_equal(a, b):
         return requirements.require_equal(a, b, _NAMESAKES)
     requirements.require(
-        tirx.any(*map(tirx.convert, (a == b, a == 1, b == 1))), f"sizes differ that must broadcast: {a} and {b}"
+        tirx.any(*map(tirx.convert, (a == b, a == 1, b == 1))),
+        f"sizes differ that must broadcast: {dims.text(a)} and {dims.text(b)}",
     )
     for whole, part in ((a, b), (b, a)):
         if isinstance(whole, int) or any(dims.same(part, source) for source in _broadcast_sources(whole)):
