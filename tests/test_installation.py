@@ -17,6 +17,8 @@ from tests.support import floats, make_model
 ROOT = Path(__file__).parent.parent
 X = floats(2, 3)
 
+pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+
 
 def run(folder, *command, **environment):
     inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}

@@ -40,15 +40,15 @@ class Difference:
         return f"{'agrees' if self.is_allowed else 'DIFFERS'}, {self.remark or f'error {self.error:.1e}'}"
 
 
-def difference(ours: Array, theirs: Array, tolerance: float | None) -> Difference:
+def difference(ours: Array, theirs: Array, options: argparse.Namespace) -> Difference:
     """Only floats have a tolerance, and their NaNs and infinities must match."""
     if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
         return Difference(math.inf, 0, f"{ours.dtype}{list(ours.shape)} for {theirs.dtype}{list(theirs.shape)}")
     if "float" not in ours.dtype.name:
         unequal = int(np.count_nonzero(ours != theirs))
         return Difference(math.inf if unequal else 0, 0, f"{unequal} of {ours.size} elements are unequal")
-    if tolerance is None:
-        tolerance = _TOLERANCE if ours.itemsize >= 4 else _NARROW_TOLERANCE
+    if (tolerance := options.tolerance) is None:
+        tolerance = _TOLERANCE if ours.itemsize >= 4 and options.precision == "fp32" else _NARROW_TOLERANCE
     ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
     finite = np.isfinite(ours) & np.isfinite(theirs)
     if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
@@ -63,10 +63,10 @@ def compile_and_load(source: Path, options: argparse.Namespace) -> Runnable:
 
 
 def compare(
-    model: Runnable, source: Path, feeds: Mapping[str, Array], tolerance: float | None
+    model: Runnable, source: Path, feeds: Mapping[str, Array], options: argparse.Namespace
 ) -> dict[str, Difference]:
     ours, theirs = model(feeds), reference.onnxruntime(source, model.threads, optimize=False)(feeds)
-    return {port.name: difference(ours[port.name], each, tolerance) for port, each in zip(model.outputs, theirs)}
+    return {port.name: difference(ours[port.name], each, options) for port, each in zip(model.outputs, theirs)}
 
 
 def first_node_that_differs(options: argparse.Namespace, feeds: Mapping[str, Array]) -> str | None:
@@ -76,7 +76,7 @@ def first_node_that_differs(options: argparse.Namespace, feeds: Mapping[str, Arr
     def differs(last: int) -> bool:
         with tempfile.TemporaryDirectory() as folder:
             _save_part(options.model, last + 1, part := Path(folder, "part.onnx"))
-            found = compare(compile_and_load(part, options), part, feeds, options.tolerance)
+            found = compare(compile_and_load(part, options), part, feeds, options)
         return not all(each.is_allowed for each in found.values())
 
     first = bisect.bisect_left(range(len(nodes)), True, key=differs)

@@ -27,7 +27,7 @@ def run(options: argparse.Namespace) -> None:
 
     model = comparison.compile_and_load(options.model, options)
     feeds = shared.feeds_for(model, options)
-    differences = comparison.compare(model, options.model, feeds, options.tolerance)
+    differences = comparison.compare(model, options.model, feeds, options)
     agrees = all(each.is_allowed for each in differences.values())
     culprit = None if agrees else comparison.first_node_that_differs(options, feeds)
     core = model.core if isinstance(model, Emulated) else None
