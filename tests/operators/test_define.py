@@ -107,6 +107,14 @@ def test_the_example_in_c_with_views_constants_and_open_sizes():
         compiled({"x": X * np.nan})
 
 
+def test_c_is_refused_for_a_gpu():
+    tvm_ops.load_plugin(EXAMPLES / "c_operator.py")
+    model = model_of("y = com.example.MedianFilter(x)")
+    with pytest.raises(tvm_ops.Error, match=r"'y' \(MedianFilter\): it is written in C"):
+        build(model, target="cuda-sm90")
+    assert [refusal.operator for refusal in tvm_ops.validate(model, "cuda-sm90")] == ["com.example.MedianFilter"]
+
+
 def test_c_is_linked_once_for_several_targets():
     tvm_ops.load_plugin(EXAMPLES / "c_operator.py")
     future = dataclasses.replace(targets.host(), name="future", features=(*targets.host().features, "wide"))
