@@ -57,6 +57,11 @@ def gpu(monkeypatch):
 
 
 @pytest.fixture
+def real_nvcc():
+    emulator.require_host_compiler()
+
+
+@pytest.fixture
 def stand_in(gpu):
     """The emulator's driver, which counts calls and fails on request."""
     if real_capability():

@@ -14,6 +14,8 @@ from tvm_ops.codegen.cuda import nvcc
 from tvm_ops.runtime import c
 from tvm_ops.targets import GPUS
 
+pytestmark = pytest.mark.usefixtures("real_nvcc")
+
 SIGNATURES = """
 #include <cuda.h>
 #include <type_traits>

@@ -9,10 +9,13 @@ import functools
 import hashlib
 import os
 import re
+import shutil
 import struct
 import subprocess
 import tempfile
 from pathlib import Path
+
+import pytest
 
 HERE = Path(__file__).parent
 COMPILER = [
@@ -35,6 +38,11 @@ CHECKS = [
 KERNEL = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\(([^)]*)\)\s*)?(\w+)\s*\(")
 DYNAMIC_SHARED = re.compile(r"extern\s+__shared__\s+(?:__align__\(\d+\)\s+)?([\w ]+?)\s+(\w+)\[\];")
 INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE = 1, 2, 100
+
+
+def require_host_compiler():
+    if not shutil.which(COMPILER[0]):
+        pytest.skip("nvcc and the CUDA emulator need g++")
 
 
 def compile(source, target):
@@ -82,6 +90,7 @@ def _own_sources():
 
 
 def _built(text, *options):
+    require_host_compiler()
     key = hashlib.sha256(_own_sources() + repr((text, options, COMPILER)).encode()).hexdigest()
     library = Path(os.environ.get("TVM_OPS_CACHE", tempfile.gettempdir()), "emulator", f"{key}.so")
     if not library.exists():

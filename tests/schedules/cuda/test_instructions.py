@@ -21,12 +21,8 @@ BODY = """
 
 
 @pytest.fixture
-def ptx(monkeypatch):
+def ptx(real_nvcc, monkeypatch):
     """Compiling a model appends each kernel's PTX to this list, and fails if ptxas puts anything on the stack."""
-    try:
-        nvcc.find()
-    except tvm_ops.Error as error:
-        pytest.skip(str(error))
     found = []
 
     def compile(source, target):
