@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from transformers import DynamicCache, GPT2LMHeadModel
 
-DEFAULT_PATH = Path.home() / ".cache/onnx-zoo/distilgpt2.onnx"
+DEFAULT_PATH = Path("build/distilgpt2.onnx")
 
 
 class WithFlatCache(torch.nn.Module):

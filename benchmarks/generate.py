@@ -47,7 +47,7 @@ def load(model, artifact, threads):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("model", nargs="?", default=Path.home() / ".cache/onnx-zoo/distilgpt2.onnx")
+    parser.add_argument("model", nargs="?", default=Path("build/distilgpt2.onnx"))
     parser.add_argument("--artifact", help="the model, already compiled")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--tokens", type=int, default=32)
