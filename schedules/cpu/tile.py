@@ -73,11 +73,6 @@ def register_tiles(cpu: Cpu, rows: Dim, columns: Dim) -> Iterator[Tile]:
                 yield Tile(height, vectors, lanes)
 
 
-def best_tile(cpu: Cpu, rows: Dim, columns: Dim, depth: Dim) -> Tile:
-    sizes = [dims.estimate(size) for size in (rows, columns, depth)]
-    return min(register_tiles(cpu, rows, columns), key=lambda tile: tile.cycles(*sizes))
-
-
 def multiply(
     name: str, outer: Sequence[Dim], tile: Tile, depth: Sequence[Dim], factors: Callable[..., tuple[Expr, Expr]]
 ) -> Tensor:
