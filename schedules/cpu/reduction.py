@@ -21,8 +21,8 @@ from tvm_ops.ops.build import compute, shape_of
 from tvm_ops.ops.reducers import SUM, over, reducer_of
 from tvm_ops.schedules.cpu import elementwise
 from tvm_ops.schedules.cpu.row_nest import RowNest
-from tvm_ops.schedules.cpu.rows import NotRows, Rows
-from tvm_ops.schedules.problem import Implementation, Operand, Problem, Result
+from tvm_ops.schedules.cpu.rows import RowImplementation, Rows
+from tvm_ops.schedules.problem import Operand, Problem, Result
 from tvm_ops.schedules.sizes import named
 
 # The steps that an accumulator takes in one part.
@@ -35,24 +35,12 @@ _ENOUGH_TASKS = 16
 
 
 @dataclass(frozen=True)
-class Reduction(Implementation):
+class Reduction(RowImplementation):
     name = "rows"
-
-    @classmethod
-    def validate(cls, problem: Problem) -> str | None:
-        return None if all(map(has_rows, problem.results)) else "its stages do not all work on the same rows"
 
     def emit(self, problem: Problem) -> None:
         for result in problem.results:
             add_rows(problem, result)
-
-
-def has_rows(result: Result) -> bool:
-    try:
-        Rows(result)
-    except NotRows:
-        return False
-    return True
 
 
 def add_rows(problem: Problem, result: Result) -> None:

@@ -12,12 +12,25 @@ from tvm_ops.expr.inline import Reader, body_at, inline
 from tvm_ops.expr.walk import KEPT, Expr, Tensor, dtype_of, identity, is_reduction, substitute
 from tvm_ops.ops.build import shape_of
 from tvm_ops.schedules import axes
-from tvm_ops.schedules.problem import Result, always
+from tvm_ops.schedules.problem import Implementation, Problem, Result, always
 
 
 @tvm_ffi.register_error
 class NotRows(Exception):
     """The stages do not all work on the same rows."""
+
+
+class RowImplementation(Implementation):
+    """One that serves any operator whose results can be read as `Rows`."""
+
+    @classmethod
+    def validate(cls, problem: Problem) -> str | None:
+        try:
+            for result in problem.results:
+                Rows(result)
+        except NotRows:
+            return "its stages do not all work on the same rows"
+        return None
 
 
 class Rows:

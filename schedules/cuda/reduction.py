@@ -13,8 +13,7 @@ from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.walk import Expr, Tensor, dtype_of, identity, is_reduction, substitute
 from tvm_ops.ops.sequential import Variable, bind, loop, loops, when
 from tvm_ops.schedules import axes
-from tvm_ops.schedules.cpu.reduction import has_rows
-from tvm_ops.schedules.cpu.rows import Rows
+from tvm_ops.schedules.cpu.rows import RowImplementation, Rows
 from tvm_ops.schedules.cuda.kernel import (
     THREADS,
     GpuImplementation,
@@ -40,12 +39,8 @@ _THREADS_IN_MULTIPROCESSOR = 1024
 
 
 @dataclass(frozen=True)
-class GpuReduction(GpuImplementation):
+class GpuReduction(GpuImplementation, RowImplementation):
     name = "cuda_rows"
-
-    @classmethod
-    def validate(cls, problem: Problem) -> str | None:
-        return None if all(map(has_rows, problem.results)) else "its stages do not all work on the same rows"
 
     def emit(self, problem: Problem) -> None:
         for result in problem.results:
