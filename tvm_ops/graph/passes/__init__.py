@@ -10,6 +10,7 @@ from tvm_ops.graph.passes import (
     normalization,
     quantized,
     scales,
+    unread,
 )
 from tvm_ops.graph.rewrite import Rule
 
@@ -25,5 +26,6 @@ PASSES: dict[str, list[Rule]] = {
     "signs": quantized.SIGN_RULES,
     "quantized": quantized.RULES,
     "dequantize": quantized.LAST_RULES,
+    "unread": unread.RULES,
     "widen": halves.LAST_RULES,
 }
