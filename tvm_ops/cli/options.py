@@ -58,7 +58,7 @@ def model_arguments(options: argparse.Namespace) -> dict[str, Any]:
     return {"target": options.target, "shapes": dict(options.shape), "dims": dict(options.dim)}
 
 
-def compile_to(model: Any, output: Path, options: argparse.Namespace, header: bool = False) -> Path:
+def compile_to(model: Any, output: Path, options: argparse.Namespace, header: bool = False, **more: Any) -> Path:
     return tvm_ops.compile(
         model,
         output,
@@ -67,6 +67,7 @@ def compile_to(model: Any, output: Path, options: argparse.Namespace, header: bo
         header=header,
         dump_ir=options.dump_ir,
         progress=sys.stderr.isatty(),
+        **more,
     )
 
 

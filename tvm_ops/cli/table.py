@@ -5,9 +5,13 @@ from collections.abc import Sequence
 
 def table(rows: Sequence[Sequence[object]]) -> str:
     """Aligned columns. A cell is one line with no control characters, whatever a model's names hold."""
-    cells = [["".join(c if c.isprintable() else " " for c in str(cell)) for cell in row] for row in rows]
+    cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def printable(item: object) -> str:
+    return "".join(c if c.isprintable() else " " for c in str(item))
 
 
 def size_text(size: int) -> str:

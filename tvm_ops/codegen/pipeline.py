@@ -1,7 +1,7 @@
 """The way of a model, from an ONNX file to a library."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +16,7 @@ from tvm_ops.codegen.dump import Dump
 from tvm_ops.codegen.evaluate import Evaluator
 from tvm_ops.codegen.kernels import KernelBuilder
 from tvm_ops.codegen.planner import Planner
+from tvm_ops.codegen.program import Program
 from tvm_ops.errors import Error, require_linux
 from tvm_ops.files import StrPath, replacing
 from tvm_ops.graph import load, optimize, support, text
@@ -36,6 +37,7 @@ def compile(
     header: bool = False,
     dump_ir: StrPath | None = None,
     progress: bool = False,
+    on_programs: Callable[[Mapping[targets.Cpu, Program]], None] | None = None,
 ) -> Path:
     """Compile an ONNX model to one shared library, and return its path.
 
@@ -50,6 +52,7 @@ def compile(
         header: Whether to write a C header beside the library, with its name and the suffix `.h`.
         dump_ir: A folder for each level of the IR, as text.
         progress: Whether to show a progress bar on standard error.
+        on_programs: For this package's own tools. It is given each target's steps, once the library is written.
     """
     require_linux()
     cpus = [targets.with_precision(each, precision) for each in targets.find_all(target)]
@@ -85,6 +88,8 @@ def compile(
         if header:
             with replacing(Path(output).with_suffix(".h")) as header_draft:
                 header_draft.write_text(library_source.header_source(programs[cpus[0]], c_name), encoding="ascii")
+    if on_programs:
+        on_programs(programs)
     return Path(output)
 
 

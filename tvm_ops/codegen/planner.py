@@ -12,7 +12,7 @@ from tvm_ops.codegen.cuda import refusals
 from tvm_ops.codegen.evaluate import Evaluator
 from tvm_ops.codegen.kernels import KernelBuilder
 from tvm_ops.codegen.placement import Placement
-from tvm_ops.codegen.program import Argument, Deliver, Launch, Place, Port, Program, Read, Resize, Step, Weights
+from tvm_ops.codegen.program import Argument, Deliver, Launch, Origin, Place, Port, Program, Read, Resize, Step, Weights
 from tvm_ops.codegen.routine import Routine
 from tvm_ops.expr import dims
 from tvm_ops.expr.requirements import Requirement
@@ -176,23 +176,18 @@ class Planner:
         if key not in self._routines:
             self._routines[key] = routine.define(group, layouts, self._target)
         defined = self._routines[key]
-        self._steps += self._launches(group, defined, defined.nests, dict(zip(defined.parameters, places)))
+        origin = Origin(group, places, defined.choice.reason)
+        self._steps += self._launches(origin, defined.nests, dict(zip(defined.parameters, places)))
 
-    def _launches(
-        self, group: Group, defined: Routine, nests: list[Nest], places: dict[Operand, Place]
-    ) -> list[Launch]:
+    def _launches(self, origin: Origin, nests: list[Nest], places: dict[Operand, Place]) -> list[Launch]:
         launches = []
         for nest in nests:
-            if not nest.symbols and (on_host := nest.for_host()) and self._precompute(group, on_host, places):
+            if not nest.symbols and (on_host := nest.for_host()) and self._precompute(origin.group, on_host, places):
                 continue
             places |= {operand: Place.temporary(operand.info) for operand in nest.written if operand not in places}
             kernel, bound = self._builder.start(nest, self._target), [places[operand] for operand in nest.operands]
-            retry = self._launches(group, defined, nest.retry, places)
-            launches.append(
-                Launch(
-                    kernel, bound, [*nest.symbols.values()], group.label, nest.description, defined.choice.reason, retry
-                )
-            )
+            retry = self._launches(origin, nest.retry, places)
+            launches.append(Launch(kernel, bound, [*nest.symbols.values()], origin, nest.description, retry))
         return launches
 
     def _precompute(self, group: Group, nest: Nest, places: dict[Operand, Place]) -> bool:

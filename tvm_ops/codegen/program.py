@@ -12,6 +12,7 @@ from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.requirements import Requirement
 from tvm_ops.expr.tensor_info import TensorInfo
 from tvm_ops.expr.walk import Expr, Var
+from tvm_ops.graph.fuse import Group
 from tvm_ops.graph.values import Array
 
 
@@ -58,15 +59,32 @@ class Place:
         return Place(self.buffer, info)
 
 
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """The group that some launches carry out together."""
+
+    group: Group
+    places: list[Place]  # Of the group's inputs, and then of its outputs.
+    reason: str  # Why its implementation was chosen.
+
+
 @dataclass(frozen=True)
 class Launch:
     kernel: Future[Kernel]
     places: list[Place]
     sizes: list[Dim]  # The values of the kernel's symbols.
-    label: str  # The node that messages name.
+    origin: Origin
     implementation: str
-    reason: str
     retry: list["Launch"] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        """The node that messages name."""
+        return self.origin.group.label
+
+    @property
+    def reason(self) -> str:
+        return self.origin.reason
 
 
 @dataclass(frozen=True)
