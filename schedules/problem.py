@@ -190,6 +190,10 @@ class Implementation(abc.ABC):
         """Each setting of the knobs that is worth considering."""
         return [cls()]
 
+    def alternatives(self, problem: Problem) -> Mapping[str, Sequence[Any]]:
+        """Other values for knobs of this candidate, by name. Only tuning tries them, and in any combination."""
+        return {}
+
     @classmethod
     def reads_any_layout(cls, position: int, info: TensorInfo, target: Cpu) -> bool:
         """Whether that input is read a scalar at a time or is packed, so that transposing it first gains nothing."""
