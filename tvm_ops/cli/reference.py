@@ -12,6 +12,11 @@ Engine = Callable[[Mapping[str, Array]], list[Any]]
 
 
 def onnxruntime(model: Path | bytes, threads: int, optimize: bool = True) -> Engine:
+    session = onnxruntime_session(model, threads, optimize)
+    return lambda feeds: list(_blaming_onnxruntime(session.run, None, feeds))
+
+
+def onnxruntime_session(model: Path | bytes, threads: int, optimize: bool = True) -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         import onnxruntime as ort
@@ -21,8 +26,7 @@ def onnxruntime(model: Path | bytes, threads: int, optimize: bool = True) -> Eng
     options.intra_op_num_threads, options.log_severity_level = threads, 4
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = _blaming_onnxruntime(ort.InferenceSession, model, options, ["CPUExecutionProvider"])
-    return lambda feeds: list(_blaming_onnxruntime(session.run, None, feeds))
+    return _blaming_onnxruntime(ort.InferenceSession, model, options, ["CPUExecutionProvider"])
 
 
 def _blaming_onnxruntime(function: Callable[..., Any], *arguments: Any) -> Any:
