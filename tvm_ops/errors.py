@@ -13,6 +13,10 @@ class NotAModel(Error):
     """What was given as an ONNX model cannot be parsed as one."""
 
 
+class DamagedArtifact(Error):
+    """What was given as an artifact cannot be read as one, or is not as it was written."""
+
+
 def require_linux() -> None:
     if sys.platform != "linux":
         raise Error(f"tvm-ops needs Linux with glibc, and this platform is {sys.platform}; use a Linux container")

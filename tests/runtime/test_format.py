@@ -2,6 +2,7 @@
 
 import io
 import json
+import platform
 import shutil
 import struct
 import subprocess
@@ -9,16 +10,20 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import tvm_ops
+from tests.support import assert_matches, floats, make_model, require_arm
+from tvm_ops import emulation
 from tvm_ops.cli import main
 from tvm_ops.runtime import artifact
 from tvm_ops.runtime.library import Library
 from tvm_ops.runtime.model import Port, Signature
 
-# Nothing in this folder may ever change.
-DESCRIPTION_1 = Path(__file__).with_name("version_1") / "description.json"
+# No file in this folder may ever change.
+VERSION_1 = Path(__file__).with_name("version_1")
+DESCRIPTION_1 = VERSION_1 / "description.json"
 
 
 def flipped(data, position):
@@ -53,6 +58,19 @@ def test_damaged_code_is_never_loaded(dense_path, tmp_path, monkeypatch, strip):
             tvm_ops.load(path)
 
 
+def test_any_flipped_bit_in_the_weights_is_found(tmp_path, capsys):
+    """They fill two blocks and some rows of a third, and end in part of a row."""
+    table = floats(270_001)
+    path = tvm_ops.compile(make_model("y = Add(x, w)", {"x": table}, w=table), tmp_path / "model.so")
+    whole = path.read_bytes()
+    start = artifact.read(io.BytesIO(whole), "").weights_offset
+    for position in (*range(start, len(whole), 10_007), len(whole) - 1):
+        path.write_bytes(flipped(whole, position))
+        with pytest.raises(tvm_ops.Error, match=r"model\.so is damaged: its weights fail their checksum"):
+            tvm_ops.load(path)
+    assert main(["inspect", str(path)]) == 1 and "its weights fail" in capsys.readouterr().err
+
+
 def file_of_version_1(version=1):
     """An artifact with no code, spelled out here so that a change to the writer cannot hide one to the reader."""
     text, start, weights = DESCRIPTION_1.read_bytes(), 128, 4096
@@ -74,6 +92,35 @@ def test_version_1_opens(tmp_path, capsys):
     (tmp_path / "old.so").write_bytes(file_of_version_1())
     assert main(["inspect", str(tmp_path / "old.so"), "--kernels"]) == 0
     assert "x86-avx512 (x86_64)" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in VERSION_1.glob("*.artifact")))
+def test_stored_artifacts_of_version_1_run(name, capsys):
+    """Each was compiled from model.txt. Those that are `summed` have a checksum of their weights."""
+    assert main(["inspect", str(VERSION_1 / name), "--kernels"]) == 0
+    assert "licence" in capsys.readouterr().out
+    if "aarch64" in name:
+        require_arm("arm-neon")
+    elif platform.machine() != "x86_64":
+        pytest.skip("needs an x86 machine")
+    loaded, inputs = emulation.load(VERSION_1 / name), {"x": floats(5, 4)}
+    assert loaded.inputs == [Port("x", np.dtype("float32"), ("n", 4))]
+    assert_matches(loaded, onnx.parser.parse_model((VERSION_1 / "model.txt").read_text()), inputs)
+
+
+def outline(value):
+    """The keys of a description at every depth, with the types of their values."""
+    if isinstance(value, dict):
+        return {(key, *rest) for key, item in value.items() for rest in outline(item)}
+    return {rest for item in value for rest in outline(item)} if isinstance(value, list) else {(type(value),)}
+
+
+def test_a_new_description_has_all_that_readers_of_its_version_need(tmp_path):
+    model = onnx.parser.parse_model((VERSION_1 / "model.txt").read_text())
+    with tvm_ops.compile(model, tmp_path / "model.so", "x86-avx2").open("rb") as file:
+        written = artifact.read(file, "").description
+    stored = Path(__file__).with_name(f"version_{artifact.FORMAT_VERSION}") / "description.json"
+    assert outline(written) >= outline(json.loads(stored.read_text()))
 
 
 def test_a_later_version_asks_for_an_upgrade():

@@ -103,11 +103,17 @@ def test_external_data_is_part_of_the_key(tmp_path, monkeypatch, remembers_diges
         run(path)
 
 
-def test_damaged_entries_are_built_again(empty_cache):
+@pytest.mark.parametrize(
+    "damage",
+    [lambda whole: whole[: len(whole) // 2], lambda whole: whole[:-64] + whole[-64:].replace(b"\x80", b"\x81")],
+    ids=["cut short", "another weight"],
+)
+def test_damaged_entries_are_built_again(empty_cache, compiles, damage):
     run(adding(1))
     for path in (empty_cache / "models").iterdir():
-        path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+        path.write_bytes(damage(path.read_bytes()))
     assert_array_equal(run(adding(1)), X + 1)
+    assert len(compiles) == 2
 
 
 def test_specializes_on_an_axis_up_to_a_cap(compiles, tmp_path, monkeypatch):

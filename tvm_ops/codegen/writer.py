@@ -12,6 +12,7 @@ from tvm_ops.codegen.dump import Dump
 from tvm_ops.codegen.library_source import library_source
 from tvm_ops.codegen.program import Port, Program
 from tvm_ops.runtime import artifact
+from tvm_ops.runtime.weights import checksum
 from tvm_ops.targets import Cpu, Gpu
 
 
@@ -23,12 +24,18 @@ def write(path: Path, programs: Mapping[Cpu, Program], metadata: Mapping[str, An
     best = next(iter(programs))
     objects = [images_object(programs[best], best)] if isinstance(best, Gpu) else _objects(list(programs.values()))
     library = toolchain.link_model(entry, objects, best)
-    with path.open("wb") as file:
-        start = artifact.write_head(file, library, _description(programs, layout, metadata), layout.size)
+    description = _description(programs, layout, metadata)
+    with path.open("w+b") as file:
+        start = artifact.write_head(file, library, description, layout.size)
         for buffer in layout.stored:
             file.seek(start + layout.offsets[buffer])
             file.write(weights.bytes_of(buffer))
         file.truncate(start + layout.size)
+        # The checksums take the place of text of their own length, so nothing moves.
+        for target in description["targets"]:
+            target["weights_checksum"] = checksum(file.fileno(), start, target["weights"])
+        file.seek(0)
+        artifact.write_head(file, library, description, layout.size)
 
 
 def _objects(programs: list[Program]) -> list[bytes]:
@@ -60,6 +67,7 @@ def _target(target: Cpu, program: Program, spans: list[tuple[int, int]]) -> dict
         "architecture": target.architecture,
         "features": target.features,
         "weights": spans,
+        "weights_checksum": "00000000",
         "kernels": [
             {
                 "name": each.kernel.result().name,

@@ -106,7 +106,7 @@ def _target_on(core: str, description: dict[str, Any]) -> str:
 
 def _describe(path: StrPath) -> dict[str, Any]:
     with file_errors("read", path), Path(path).open("rb") as file:
-        return artifact.read(file, os.fspath(path)).description
+        return artifact.check(file, os.fspath(path)).description
 
 
 def _runner() -> bytes:

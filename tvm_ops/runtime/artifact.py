@@ -14,7 +14,8 @@ import zlib
 from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple
 
-from tvm_ops.errors import Error
+from tvm_ops.errors import DamagedArtifact
+from tvm_ops.runtime import weights
 
 FORMAT_VERSION = 1
 
@@ -59,16 +60,16 @@ def seen_by(description: dict[str, Any], target_name: str) -> dict[str, Any]:
 
 
 def read(file: BinaryIO, name: str) -> Contents:
-    """Read and check the code and the description, and run nothing. To check the weights would double a load's time."""
+    """Read and check the code and the description, and run nothing."""
     size = file.seek(0, os.SEEK_END)
 
     def part(offset: int, length: int) -> bytes:
         if offset + length > size:
-            raise Error(f"{name} is cut short or damaged: it ends after {size} bytes; copy or compile it again")
+            raise _damaged(name, f"it is cut short, and ends after {size} bytes")
         file.seek(offset)
         return file.read(length)
 
-    foreign = Error(f"{name} is not a tvm-ops artifact, or is damaged; make one with `tvm-ops compile`")
+    foreign = DamagedArtifact(f"{name} is not a tvm-ops artifact, or is damaged; make one with `tvm-ops compile`")
     if not _ELF_IDENTITY.startswith(part(0, min(size, len(_ELF_IDENTITY)))):
         raise foreign
     table, sections, count, _ = _ELF_TABLES.unpack(part(0, _ELF_TABLES.size))
@@ -78,25 +79,45 @@ def read(file: BinaryIO, name: str) -> Contents:
     part(start + length, 0)
     if length < _HEADER.size or not (header := part(start, _HEADER.size)).startswith(_MAGIC):
         raise foreign
-    _, version, description_bytes, weights = _HEADER.unpack(header)
+    _, version, description_bytes, skipped = _HEADER.unpack(header)
     if version > FORMAT_VERSION:
-        raise Error(
+        raise DamagedArtifact(
             f"{name} has format version {version}, and this tvm-ops reads up to {FORMAT_VERSION}; upgrade tvm-ops"
         )
     exact, lasting = _CHECKSUMS.unpack(part(start + _HEADER.size, _CHECKSUMS.size))
     code, text = part(0, start), part(start + _HEADER.size + _CHECKSUMS.size, description_bytes)
     is_stripped = not 0 < sections < start  # That moves the section table behind the payload, or drops it.
     checked, wanted = (_loaded_bytes(code, table, count), lasting) if is_stripped else (code, exact)
-    if _checksum(checked, header, text) != wanted or weights > length:
-        raise Error(f"{name} is damaged: its code or description fails its checksum; copy or compile it again")
-    return Contents(json.loads(text), code, start + weights, length - weights)
+    if _checksum(checked, header, text) != wanted or skipped > length:
+        raise _damaged(name, "its code or description fails its checksum")
+    return Contents(json.loads(text), code, start + skipped, length - skipped)
+
+
+def read_weights(
+    file: BinaryIO, contents: Contents, target: dict[str, Any], name: str, into: Any = None, threads: int = 1
+) -> None:
+    """Check one target's weights, and copy them to their offsets in the array of bytes `into`, if there is one."""
+    try:
+        found = weights.checksum(file.fileno(), contents.weights_offset, target["weights"], into, threads)
+    except EOFError:
+        raise _damaged(name, "it was cut short while it was being read") from None
+    if found != target.get("weights_checksum", found):  # The first artifacts have none.
+        raise _damaged(name, "its weights fail their checksum")
+
+
+def check(file: BinaryIO, name: str) -> Contents:
+    """Like `read`, but the weights of every target are checked too."""
+    contents = read(file, name)
+    for target in contents.description["targets"]:
+        read_weights(file, contents, target, name)
+    return contents
 
 
 def write_head(file: BinaryIO, library: bytes, description: dict[str, Any], weights_bytes: int) -> int:
     """Write all but the weights, and return where they go. This stretches the library's last segment, a stub."""
     text = json.dumps(description).encode()
-    weights = aligned(_HEADER.size + _CHECKSUMS.size + len(text))
-    image, length = bytearray(library), weights + weights_bytes
+    skipped = aligned(_HEADER.size + _CHECKSUMS.size + len(text))
+    image, length = bytearray(library), skipped + weights_bytes
     segments, sections, segment_count, section_count = _ELF_TABLES.unpack_from(image)
     entries = [segments + index * _SEGMENT.size for index in range(segment_count)]
     entry = [each for each in entries if _SEGMENT.unpack_from(image, each)[0] == _LOADABLE][-1]
@@ -107,10 +128,14 @@ def write_head(file: BinaryIO, library: bytes, description: dict[str, Any], weig
     for entry in (sections + index * _SECTION.size for index in range(section_count)):
         if _SECTION.unpack_from(image, entry)[0] == stub.address:
             struct.pack_into("<QQ", image, entry + 24, start, length)
-    code, header = bytes(image.ljust(start, b"\0")), _HEADER.pack(_MAGIC, FORMAT_VERSION, len(text), weights)
+    code, header = bytes(image.ljust(start, b"\0")), _HEADER.pack(_MAGIC, FORMAT_VERSION, len(text), skipped)
     checksums = (_checksum(each, header, text) for each in (code, _loaded_bytes(code, segments, segment_count)))
     file.write(code + header + _CHECKSUMS.pack(*checksums) + text)
-    return start + weights
+    return start + skipped
+
+
+def _damaged(name: str, cause: str) -> DamagedArtifact:
+    return DamagedArtifact(f"{name} is damaged: {cause}; copy or compile it again")
 
 
 def _loadable(table: bytes) -> list[_Segment]:

@@ -71,7 +71,9 @@ class Loaded:
         if not self._pool_owners:
             self._pool_owners.append((self._library, self.descriptor.pool))
         self.description = artifact.seen_by(contents.description, self.descriptor.target.decode())
-        self._weights = _read_weights(file, contents, self.description["target"]["weights"], name)
+        target = self.description["target"]
+        self._weights = _room_for_weights(contents.weights_bytes, target["weights"])
+        artifact.read_weights(file, contents, target, name, self._weights, self.descriptor.default_threads())
 
     def create(self, threads: int) -> int:
         pool = self._pool_owners[0][1]
@@ -92,21 +94,17 @@ class Loaded:
         return Error(self.descriptor.error(handle).decode(errors="replace"))
 
 
-def _read_weights(file: BinaryIO, contents: artifact.Contents, spans: list[list[int]], name: str) -> Any:
-    """A private copy, which overwriting the file can't change, in huge pages: each call streams through all of it.
+def _room_for_weights(size: int, spans: list[list[int]]) -> Any:
+    """For a private copy, which overwriting the file can't change, in huge pages: each call streams through it all.
 
     What lies between the spans belongs to other targets. It is never touched, and so takes no memory.
     """
-    memory = mmap.mmap(-1, contents.weights_bytes + _HUGE_PAGE, mmap.MAP_PRIVATE)
+    memory = mmap.mmap(-1, size + _HUGE_PAGE, mmap.MAP_PRIVATE)
     weights = np.frombuffer(memory, np.uint8)
     weights = weights[-weights.ctypes.data % _HUGE_PAGE :]
-    if sum(size for _, size in spans) >= _HUGE_PAGE:
+    if sum(length for _, length in spans) >= _HUGE_PAGE:
         with contextlib.suppress(OSError):  # The kernel may have been built without them.
             memory.madvise(mmap.MADV_HUGEPAGE)
-    for offset, size in spans:
-        file.seek(contents.weights_offset + offset)
-        if file.readinto(weights[offset : offset + size].data) != size:  # type: ignore[attr-defined]
-            raise Error(f"{name} is cut short, or changed while it was being read; load it again")
     return weights
 
 

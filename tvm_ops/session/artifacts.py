@@ -1,16 +1,16 @@
 """A model's artifacts: found in the cache or compiled into it, and chosen by the feeds."""
 
+import contextlib
 import functools
 import json
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 from tvm_ops import plugins
 from tvm_ops.codegen import cache
-from tvm_ops.errors import Error, compiler_installed
-from tvm_ops.runtime import artifact
+from tvm_ops.errors import DamagedArtifact, Error, compiler_installed
 from tvm_ops.runtime.context import Loaded
 from tvm_ops.runtime.model import Array, Model
 from tvm_ops.session.source import Source
@@ -20,6 +20,8 @@ from tvm_ops.targets.host import host, runnable
 
 # Past this many, the feeds are not choosing among a few cases, and each call would be a compile.
 MOST_ARTIFACTS = 32
+
+_Read = TypeVar("_Read")
 
 
 class Artifacts:
@@ -57,30 +59,37 @@ class Artifacts:
                         f"this session has compiled the model {MOST_ARTIFACTS} times, and would again, as {reason}; "
                         "export the model with that fixed, or use a session for each case"
                     )
-                found = obtain(self._source, variant, runnable() or [host()])
-                self._entries[variant] = found if isinstance(found, Needs) else self._load(found)
+                found = obtain(self._source, variant, runnable() or [host()], Loaded)
+                self._entries[variant] = found if isinstance(found, Needs) else Model(found, self._threads)
             return self._entries[variant]
 
-    def _load(self, file: BinaryIO) -> Model:
-        with file:
-            return Model(Loaded(file, f"the artifact of {self._source.name}"), self._threads)
 
-
-def obtain(source: Source, variant: Variant, targets: Sequence[Cpu]) -> BinaryIO | Needs:
-    """The artifact for the first target that has one, or else a new one for the first target.
+def obtain(
+    source: Source, variant: Variant, targets: Sequence[Cpu], read: Callable[[BinaryIO, str], _Read]
+) -> _Read | Needs:
+    """What `read` makes of the artifact of the first target that has a sound one, or of a new one for the first target.
 
     Where compiling has to wait for feeds, the cache holds that answer, so that finding it out needs no compiler.
     """
+
+    def opened(file: BinaryIO) -> _Read | Needs:
+        with file:
+            return _needs(file) or read(file, f"the artifact of {source.name}")
+
+    def stored(key: str) -> _Read | Needs | None:
+        with contextlib.suppress(DamagedArtifact, OSError):
+            if file := cache.MODELS.find(key):
+                return opened(file)
+        return None
+
     operators = plugins.digest()
     keys = [cache.digest(source.digest, repr(variant), repr(target), operators) for target in targets]
     for key in keys:
-        if found := _sound(cache.MODELS.find(key)):
+        if found := stored(key):
             return found
     with cache.MODELS.alone(keys[0]):
         write = functools.partial(_compile, source, variant, targets[0])
-        found = _sound(cache.MODELS.find(keys[0])) or _sound(cache.MODELS.store(keys[0], write))
-    assert found is not None
-    return found
+        return stored(keys[0]) or opened(cache.MODELS.store(keys[0], write))
 
 
 def _compile(source: Source, variant: Variant, target: Cpu, output: Path) -> None:
@@ -90,16 +99,9 @@ def _compile(source: Source, variant: Variant, target: Cpu, output: Path) -> Non
         output.write_text(json.dumps(vars(needs)))
 
 
-def _sound(file: BinaryIO | None) -> BinaryIO | Needs | None:
-    """None for an entry that is missing or damaged."""
-    if file is None:
-        return None
-    try:
+def _needs(file: BinaryIO) -> Needs | None:
+    """None for an entry that is an artifact, or is damaged."""
+    with contextlib.suppress(ValueError, TypeError):
         if file.read(1) == b"{":
-            with file:
-                return Needs(**json.loads(b"{" + file.read()))
-        artifact.read(file, "the entry")
-    except (Error, OSError, ValueError, TypeError):
-        file.close()
-        return None
-    return file
+            return Needs(**json.loads(b"{" + file.read()))
+    return None

@@ -10,6 +10,7 @@ from tvm_ops.cli import options as shared
 from tvm_ops.cli.table import size_text, table
 from tvm_ops.codegen import cache
 from tvm_ops.errors import Error
+from tvm_ops.runtime import artifact
 from tvm_ops.session.artifacts import obtain
 from tvm_ops.session.source import Source
 from tvm_ops.session.variant import Needs, Variant
@@ -50,10 +51,9 @@ def _show(options: argparse.Namespace) -> None:
 def _fill(options: argparse.Namespace) -> None:
     for path in options.models:
         for target in map(targets.find, options.target or ["host"]):
-            found = obtain(Source(path), Variant(), [target])
+            found = obtain(Source(path), Variant(), [target], artifact.check)
             if isinstance(found, Needs):
                 raise Error(f"{path} cannot be compiled without feeds, as {found.reason}; run a session on it once")
-            found.close()
 
 
 def _clear(_: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""Show what an artifact holds, without running any of its code."""
+"""Check an artifact and show what it holds, without running any of its code."""
 
 import argparse
 import collections
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     with file_errors("read", options.artifact), options.artifact.open("rb") as file:
-        contents = artifact.read(file, str(options.artifact))
+        contents = artifact.check(file, str(options.artifact))
     report = {**contents.description, "code_bytes": len(contents.code), "weights_bytes": contents.weights_bytes}
     print(json.dumps(report, indent=2) if options.json else _text(report, options.kernels))
 
