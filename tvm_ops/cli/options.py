@@ -1,13 +1,16 @@
 """The options that several commands share."""
 
 import argparse
+import platform
 import sys
 from pathlib import Path
 from typing import Any
 
 import tvm_ops
 from tvm_ops.cli import arrays
+from tvm_ops.errors import Error
 from tvm_ops.runtime.model import Signature
+from tvm_ops.targets import find_all
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
@@ -69,6 +72,14 @@ def compile_to(model: Any, output: Path, options: argparse.Namespace, header: bo
         progress=sys.stderr.isatty(),
         **more,
     )
+
+
+def refuse_emulation(target: str, command: str) -> None:
+    if find_all(target)[0].architecture != platform.machine():
+        raise Error(
+            f"{target} does not run on this {platform.machine()} machine, and a time under emulation says nothing about"
+            f" speed; run `tvm-ops {command}` on the target, or check the results here with `tvm-ops verify`"
+        )
 
 
 def feeds_for(model: Signature, options: argparse.Namespace) -> dict[str, Any]:

@@ -56,6 +56,11 @@ def checked(condition: Any, value: Expr, complaint: str) -> Expr:
     return call(dtype_of(value), CHECKED, tirx.convert(condition), value, ir.StringImm(complaint))
 
 
+def is_arithmetic(call: Expr) -> bool:
+    """Whether a call stands for one step of arithmetic, a comparison or a function of math.h."""
+    return call.op.name == MATH or call.op.name in _SHIELDED or call.op.name in WRAPPED
+
+
 def is_nan(value: Expr) -> Expr:
     return call("bool", _SHIELDS[tirx.NE], value, value)
 

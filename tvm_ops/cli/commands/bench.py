@@ -4,7 +4,6 @@ import argparse
 import functools
 import json
 import mmap
-import platform
 import tempfile
 import time
 from collections.abc import Callable
@@ -17,7 +16,6 @@ import tvm_ops
 from tvm_ops.cli import options as shared
 from tvm_ops.cli import reference
 from tvm_ops.errors import Error, file_errors
-from tvm_ops.targets import find_all
 
 _ROUNDS = 5
 _PERCENTILES = (50, 90, 99)
@@ -41,7 +39,7 @@ def run(options: argparse.Namespace) -> None:
     if is_compiled and options.against:
         raise Error(f"{options.against} cannot run a compiled library; give the ONNX file")
     if not is_compiled:
-        _refuse_emulation(options.target)
+        shared.refuse_emulation(options.target, "bench")
     with tempfile.TemporaryDirectory() as folder:
         library = options.model if is_compiled else shared.compile_to(options.model, Path(folder, "model.so"), options)
         model = tvm_ops.load(library, options.threads)
@@ -60,14 +58,6 @@ def run(options: argparse.Namespace) -> None:
         print(f"{name:12}{times}{row['memory_mb']:8.1f} MB")
     if options.against:
         print(f"tvm-ops is {report[options.against]['p50_ms'] / report['tvm-ops']['p50_ms']:.2f} times as fast")
-
-
-def _refuse_emulation(target: str) -> None:
-    if find_all(target)[0].architecture != platform.machine():
-        raise Error(
-            f"{target} does not run on this {platform.machine()} machine, and a time under emulation says nothing about"
-            " speed; compile here and run `tvm-ops bench` on the target, or check the results with `tvm-ops verify`"
-        )
 
 
 def _measure(

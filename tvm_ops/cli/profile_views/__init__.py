@@ -1,0 +1,1 @@
+"""The forms in which `tvm-ops profile` shows a report."""
