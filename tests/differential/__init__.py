@@ -1,0 +1,1 @@
+"""Random graphs, compared with onnxruntime. docs/testing.md says how to run them."""
