@@ -23,9 +23,10 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
+import operator_cases
 
 import tvm_ops
+from tvm_ops.cli import reference
 
 LARGE_BYTES = 128 << 20  # Well past the last cache.
 SCALE, ZERO = 0.05, 3
@@ -73,14 +74,9 @@ class Case:
             body = f"d = DequantizeLinear(x, s, z) r = {self.operator}(d, axes) y = QuantizeLinear(r, s, z)"
         else:
             body = f"y = {self.operator}(x, axes)"
-        model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> kernel () => (y) {{{body}}}')
-        for name, array in self.inputs().items():
-            code = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-            model.graph.input.append(onnx.helper.make_tensor_value_info(name, code, array.shape))
         axes = [0, 1] if self.axis is None else [self.axis]
         weights = {"axes": np.array(axes), "s": np.array(SCALE, "float32"), "z": np.array(ZERO, self.dtype)}
-        model.graph.initializer.extend(onnx.numpy_helper.from_array(v, name) for name, v in weights.items())
-        return model
+        return operator_cases.Case(body, self.inputs(), weights).model()
 
     def with_numpy(self, *arrays: np.ndarray) -> np.ndarray:
         if self.operator == "Concat":
@@ -129,13 +125,12 @@ def bandwidths(threads: int) -> tuple[float, float]:
 
 
 def peer_seconds(case: Case, threads: int) -> tuple[float, float]:
-    options, inputs = onnxruntime.SessionOptions(), case.inputs()
-    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    inputs = case.inputs()
     with np.errstate(all="ignore"):
         with_numpy = fastest(lambda: case.with_numpy(*inputs.values()))
     try:
-        session = onnxruntime.InferenceSession(case.model().SerializeToString(), options)
-    except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
+        session = reference.onnxruntime_session(case.model().SerializeToString(), threads)
+    except tvm_ops.Error:  # It lacks the operator for this type.
         return math.inf, with_numpy
     session.run(None, inputs)  # Fills its arena.
     return fastest(lambda: session.run(None, inputs)), with_numpy

@@ -1,4 +1,4 @@
-"""What a session costs beyond the model's own work: its start from a warm cache, and each call.
+"""How long a session takes to start from a warm cache.
 
 python benchmarks/session.py MODEL.onnx
 """
@@ -6,17 +6,8 @@ python benchmarks/session.py MODEL.onnx
 import argparse
 import subprocess
 import sys
-import tempfile
-import timeit
 from pathlib import Path
 
-import numpy as np
-import onnx
-import onnxruntime
-
-import tvm_ops
-
-TINY = '<ir_version: 10, opset_import: ["": 20]> tiny (float[4] x) => (float[4] y) { y = Neg(x) }'
 START = """
 import sys, time, numpy
 start = time.perf_counter()
@@ -38,18 +29,6 @@ def main() -> None:
     model = parser.parse_args().model
     for module in ("tvm_ops", "onnxruntime"):
         print(f"import {module} and start a session: {1e3 * start_seconds(module, model):.0f} ms")
-
-    tiny, feeds = onnx.parser.parse_model(TINY).SerializeToString(), {"x": np.ones(4, np.float32)}
-    ours, theirs = tvm_ops.InferenceSession(tiny), onnxruntime.InferenceSession(tiny)
-    with tempfile.TemporaryDirectory() as folder:
-        loaded = tvm_ops.load(tvm_ops.compile(tiny, Path(folder, "tiny.so")))
-    calls = {
-        "tvm_ops.Model": lambda: loaded(feeds),
-        "tvm_ops.InferenceSession": lambda: ours.run(None, feeds),
-        "onnxruntime.InferenceSession": lambda: theirs.run(None, feeds),
-    }
-    for name, call in calls.items():
-        print(f"a call of {name} on one Neg: {min(timeit.repeat(call, number=10_000)) * 100:.2f} us")
 
 
 if __name__ == "__main__":
