@@ -5,17 +5,18 @@ import bisect
 import math
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
 from tvm_ops import emulation
 from tvm_ops.cli import options as shared
-from tvm_ops.cli import reference
+from tvm_ops.cli import parts, reference, ties
+from tvm_ops.cli.ties import Ties
 from tvm_ops.emulation import Runnable
+from tvm_ops.errors import Error
 from tvm_ops.graph import load, values
 from tvm_ops.runtime.model import Array
 
@@ -62,11 +63,42 @@ def compile_and_load(source: Path, options: argparse.Namespace) -> Runnable:
         return emulation.load(shared.compile_to(source, Path(folder, "model.so"), options), options.threads)
 
 
-def compare(
-    model: Runnable, source: Path, feeds: Mapping[str, Array], options: argparse.Namespace
-) -> dict[str, Difference]:
+@dataclass(frozen=True)
+class Comparison:
+    outputs: dict[str, Difference]
+    ties: Ties = field(default_factory=Ties)
+
+    @property
+    def agrees(self) -> bool:
+        return all(each.is_allowed for each in self.outputs.values())
+
+
+def compare(model: Runnable, source: Path, feeds: Mapping[str, Array], options: argparse.Namespace) -> Comparison:
     ours, theirs = model(feeds), reference.onnxruntime(source, model.threads, optimize=False)(feeds)
-    return {port.name: difference(ours[port.name], each, options) for port, each in zip(model.outputs, theirs)}
+    found = Comparison({port.name: difference(ours[port.name], x, options) for port, x in zip(model.outputs, theirs)})
+    if not found.agrees and (settled := _with_our_ties(ours, source, feeds, options)) and settled.agrees:
+        return settled
+    return found
+
+
+def _with_our_ties(
+    ours: Mapping[str, Array], source: Path, feeds: Mapping[str, Array], options: argparse.Namespace
+) -> Comparison | None:
+    """Only the steps' results come from a model with more outputs, since that may fuse differently."""
+    model = load.load(source)
+    if not (steps := ties.steps(model)):
+        return None
+    parts.expose(model.graph, steps)
+    with parts.saved(model) as path:
+        exposed = compile_and_load(path, options)(feeds)
+    try:
+        followed = ties.follow(model, steps, feeds, exposed, narrow=options.precision != "fp32")
+    except Error:  # Our steps gave a size or an index that does not fit, or the opset is too old for the noise.
+        return None
+    if followed is None:
+        return None
+    theirs, found = followed
+    return Comparison({name: difference(each, theirs[name], options) for name, each in ours.items()}, found)
 
 
 def first_node_that_differs(options: argparse.Namespace, feeds: Mapping[str, Array]) -> str | None:
@@ -74,25 +106,9 @@ def first_node_that_differs(options: argparse.Namespace, feeds: Mapping[str, Arr
     nodes = list(load.load(options.model).graph)
 
     def differs(last: int) -> bool:
-        with tempfile.TemporaryDirectory() as folder:
-            _save_part(options.model, last + 1, part := Path(folder, "part.onnx"))
-            found = compare(compile_and_load(part, options), part, feeds, options)
-        return not all(each.is_allowed for each in found.values())
+        parts.keep_first_nodes((model := load.load(options.model)).graph, last + 1)
+        with parts.saved(model) as part:
+            return not compare(compile_and_load(part, options), part, feeds, options).agrees
 
     first = bisect.bisect_left(range(len(nodes)), True, key=differs)
     return values.label(nodes[first]) if first < len(nodes) else None
-
-
-def _save_part(source: Path, count: int, path: Path) -> None:
-    """The first nodes, with each value that they hand on as an output."""
-    model = load.load(source)
-    graph = model.graph
-    kept, dropped = list(graph)[:count], set(list(graph)[count:])
-
-    def is_handed_on(value: ir.Value) -> bool:
-        return value.is_graph_output() or any(user in dropped or user.graph is not graph for user in value.consumers())
-
-    outputs = [value for node in kept for value in node.outputs if value.name and is_handed_on(value)]
-    graph.outputs[:] = outputs or graph.inputs[:1]
-    graph.remove(dropped)
-    ir.save(model, path, external_data="part.data", size_threshold_bytes=1 << 16)

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from tvm_ops.cli import reference
+from tvm_ops.cli import parts
 from tvm_ops.errors import Error
 from tvm_ops.runtime.model import Array
 
 # The largest relative noise. That of float32 is 32 ulp, enough for the errors of some thousand additions.
-_NOISE = {
+NOISE = {
     "tensor(float)": (ir.DataType.FLOAT, 2.0**-18),
     "tensor(double)": (ir.DataType.DOUBLE, 2.0**-44),
     "tensor(float16)": (ir.DataType.FLOAT16, 2.0**-8),
@@ -72,9 +72,9 @@ def unexplained(
 
 
 def _results(model: ir.Model, feeds: Mapping[str, Array], runs: int, narrow: bool) -> Iterator[list[Array]]:
-    yield reference.onnxruntime(model, 1, optimize=False)(feeds)
+    yield parts.engine(model)(feeds)
     _Noise(model, narrow).add()
-    noisy, rng = reference.onnxruntime(model, 1, optimize=False), np.random.default_rng(0)
+    noisy, rng = parts.engine(model), np.random.default_rng(0)
     for _ in range(runs):
         try:
             yield noisy({**feeds, _DRAWS_NAME: rng.uniform(-1, 1, _DRAWS)})
@@ -112,10 +112,10 @@ class _Noise:
 
     def __init__(self, model: ir.Model, narrow: bool) -> None:
         self._graph, self._nodes = model.graph, list[ir.Node]()
-        self._types = reference.types(model)
+        self._types = parts.types(model)
         self._starts = np.random.default_rng(0)
         self._draws = ir.val(_DRAWS_NAME, ir.DataType.DOUBLE, [_DRAWS])
-        self._least = _NOISE["tensor(float16)"][1] if narrow else 0.0
+        self._least = NOISE["tensor(float16)"][1] if narrow else 0.0
 
     def add(self) -> None:
         self._graph.inputs.append(self._draws)
@@ -139,8 +139,8 @@ class _Noise:
 
     def _noise_of(self, value: ir.Value) -> tuple[ir.DataType, float] | None:
         if value.const_value is not None:
-            return next((each for each in _NOISE.values() if each[0] == value.const_value.dtype), None)
-        return _NOISE.get(self._types.get(value.name or "", ""))
+            return next((each for each in NOISE.values() if each[0] == value.const_value.dtype), None)
+        return NOISE.get(self._types.get(value.name or "", ""))
 
     def _noisy(self, value: ir.Value, producer: str | None) -> ir.Value:
         op, number, found = self._op, self._number, self._noise_of(value)

@@ -27,16 +27,18 @@ def run(options: argparse.Namespace) -> None:
 
     model = comparison.compile_and_load(options.model, options)
     feeds = shared.feeds_for(model, options)
-    differences = comparison.compare(model, options.model, feeds, options)
-    agrees = all(each.is_allowed for each in differences.values())
+    found = comparison.compare(model, options.model, feeds, options)
+    differences, ties, agrees = found.outputs, found.ties, found.agrees
     culprit = None if agrees else comparison.first_node_that_differs(options, feeds)
     core = model.core if isinstance(model, Emulated) else None
     if options.json:
         outputs = {name: each.as_json() for name, each in differences.items()}
         report = {"agrees": agrees, "outputs": outputs, "first_node_that_differs": culprit, "emulated_core": core}
-        print(json.dumps(report, indent=2))
+        print(json.dumps(report | {"ties": ties.count, "first_node_with_a_tie": ties.first_node}, indent=2))
     else:
         print(*(f"{name}: {each}" for name, each in differences.items()), sep="\n")
+        if ties.count:
+            print(f"values beside a tie that round the other way: {ties.count}, first at {ties.first_node}")
         if core:
             print(f"ran under emulation, on qemu's {core}")
     if not agrees:
