@@ -1,4 +1,4 @@
-"""Time every family of operators beside onnxruntime, on small and large shapes drawn from a seed, and check the answers.
+"""Time every family of operators beside onnxruntime, on shapes drawn from a seed, and check the answers.
 
     python benchmarks/operators.py FOLDER [--step build|time] [--match REGEX] [--seed N] [--threads N] [--open]
 
