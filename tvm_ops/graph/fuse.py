@@ -88,11 +88,6 @@ def _tensors_read_in(body: ir.Graph) -> Iterator[ir.Value]:
         yield from calls.bind(node).tensors if support.operator_of(node) else values.operands(node)
 
 
-def _pattern(node: ir.Node) -> Pattern | None:
-    operator = support.operator_of(node)
-    return operator.pattern if operator else None
-
-
 def _narrows(node: ir.Node) -> bool:
     return node.domain == registry.DIALECT and node.op_type in ("Quantize", "Requantize")
 
@@ -106,13 +101,13 @@ def _leads(node: ir.Node, group: list[ir.Node]) -> bool:
     for member in reversed(group):
         if not after.isdisjoint(member.predecessors()):
             after.add(member)
-    return not any(_pattern(each) in _ANCHORS or _narrows(each) for each in group if each not in after)
+    return not any(support.pattern_of(each) in _ANCHORS or _narrows(each) for each in group if each not in after)
 
 
 def _joins_in_place(node: ir.Node) -> bool:
     """Whether this is a Concat whose parts can all be written where they belong, so that it needs no kernel."""
     makers = [None if values.is_constant(part) else part.producer() for part in values.operands(node)]
-    is_computed = all(maker and _pattern(maker) in (Pattern.ELEMENTWISE, *_ANCHORS) for maker in makers)
+    is_computed = all(maker and support.pattern_of(maker) in (Pattern.ELEMENTWISE, *_ANCHORS) for maker in makers)
     return (node.domain, node.op_type) == ("", "Concat") and is_computed
 
 
@@ -128,11 +123,14 @@ def _only_group(node: ir.Node, group_of: dict[ir.Node, list[ir.Node]]) -> list[i
 
 
 def _group_to_join(node: ir.Node, group_of: dict[ir.Node, list[ir.Node]], heads: set[ir.Node]) -> list[ir.Node] | None:
-    if _pattern(node) not in (Pattern.ELEMENTWISE, *_ANCHORS) or (group := _only_group(node, group_of)) is None:
+    if (
+        support.pattern_of(node) not in (Pattern.ELEMENTWISE, *_ANCHORS)
+        or (group := _only_group(node, group_of)) is None
+    ):
         return None
-    if any(_pattern(user) != Pattern.ELEMENTWISE or user in heads for user in node.successors()):
+    if any(support.pattern_of(user) != Pattern.ELEMENTWISE or user in heads for user in node.successors()):
         return None
-    if _pattern(node) in _ANCHORS and any(_pattern(member) in _ANCHORS for member in group):
+    if support.pattern_of(node) in _ANCHORS and any(support.pattern_of(member) in _ANCHORS for member in group):
         return None
     if _joins_in_place(node) or (_narrows(node) and not _leads(node, group)):
         return None
@@ -143,9 +141,9 @@ def _reduction_to_join(
     node: ir.Node, group_of: dict[ir.Node, list[ir.Node]], heads: set[ir.Node]
 ) -> list[ir.Node] | None:
     """`heads` are the nodes that have joined a reduction as makers of its input."""
-    if _pattern(node) != Pattern.ELEMENTWISE or (group := _only_group(node, group_of)) is None:
+    if support.pattern_of(node) != Pattern.ELEMENTWISE or (group := _only_group(node, group_of)) is None:
         return None
-    reduction = next((member for member in group if _pattern(member) == Pattern.REDUCTION), None)
+    reduction = next((member for member in group if support.pattern_of(member) == Pattern.REDUCTION), None)
     if reduction is None or any(user is not reduction and user not in heads for user in node.successors()):
         return None
     return group if _has_shape_of(node.outputs[0], reduction.inputs[0]) else None
@@ -159,14 +157,16 @@ def _tails(graph: ir.Graph) -> set[ir.Node]:
     tails: set[ir.Node] = set()
     for node in graph:
         sources = [value for value in values.operands(node) if value.producer() in tails]
-        follows = _pattern(node) == Pattern.ELEMENTWISE and any(_may_continue(v, node.outputs[0]) for v in sources)
-        if follows or (_pattern(node) in _ANCHORS and not _joins_in_place(node)):
+        follows = support.pattern_of(node) == Pattern.ELEMENTWISE and any(
+            _may_continue(v, node.outputs[0]) for v in sources
+        )
+        if follows or (support.pattern_of(node) in _ANCHORS and not _joins_in_place(node)):
             tails.add(node)
     return tails
 
 
 def _may_continue(value: ir.Value, result: ir.Value) -> bool:
-    if value.is_graph_output() or any(_pattern(user) != Pattern.ELEMENTWISE for user in value.consumers()):
+    if value.is_graph_output() or any(support.pattern_of(user) != Pattern.ELEMENTWISE for user in value.consumers()):
         return False
     return _has_shape_of(value, result) and values.info(value).itemsize >= values.info(result).itemsize
 

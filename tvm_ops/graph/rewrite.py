@@ -105,5 +105,13 @@ def argument(node: ir.Node, name: str) -> Any:
     return call.arguments[[formal.name for formal in call.operator.inputs].index(name)]
 
 
+def repeated(op: Builder, node: ir.Node, inputs: Sequence[Any]) -> ir.Value:
+    """A node's first result on other inputs. It keeps its attributes, its opset's meaning and its name in messages."""
+    result = op(name_of(node), *inputs, outputs=None, opset=node.version, **values.attributes(node))
+    if (maker := result.producer()) is not None:
+        maker.meta["label"] = values.label(node)
+    return result
+
+
 def number_like(number: float, other: ir.Value | None) -> values.Array:
     return np.array(number, values.info(other).dtype)

@@ -13,7 +13,7 @@ from tvm_ops.expr import dtypes
 from tvm_ops.graph import composites, control, exclusions, values
 from tvm_ops.graph.suggestions import did_you_mean
 from tvm_ops.ops import registry
-from tvm_ops.ops.registry import Operator, import_families
+from tvm_ops.ops.registry import Operator, Pattern, import_families
 
 import_families(ops)
 import_families(composites)
@@ -31,6 +31,11 @@ class Unsupported(Error):
 
 def operator_of(node: ir.Node) -> Operator | None:
     return registry.find(node.domain, node.op_type, node.version or NEWEST_OPSET)
+
+
+def pattern_of(node: ir.Node) -> Pattern | None:
+    operator = operator_of(node)
+    return operator.pattern if operator else None
 
 
 def schema_of(node: ir.Node) -> onnx.defs.OpSchema | None:

@@ -62,3 +62,10 @@ def test_a_softmax_over_several_axes_keeps_its_meaning():
 def test_a_channel_may_have_several_depthwise_filters():
     compiled = check("y = Conv<group=8, pads=[1, 1, 1, 1]>(x, k)", X, shapes=OPEN, k=floats(24, 1, 3, 3))
     assert "DepthwiseConvolution" in kernels(compiled)
+
+
+def test_tokens_become_an_image_without_a_transpose():
+    body = """t = Transpose<perm=[0, 2, 1]>(x) i = Reshape(t, image) c = Conv(i, w)
+              f = Reshape(c, flat) y = Transpose<perm=[0, 2, 1]>(f)"""
+    inputs, weights = {"x": floats(2, 24, 8)}, {"image": ints(2, 8, 6, 4), **WEIGHTS}
+    assert kernels(check(body, inputs, **weights)) == ["DirectConvolution"]

@@ -8,7 +8,9 @@ from tvm_ops.graph.passes import (
     halves,
     layout,
     normalization,
+    pointwise,
     quantized,
+    reshapes,
     scales,
     unread,
 )
@@ -22,10 +24,12 @@ PASSES: dict[str, list[Rule]] = {
     "attention": attention.RULES,
     "borders": borders.RULES,
     "scales": scales.RULES,
+    "pointwise": pointwise.RULES,
     "layout": layout.RULES,
     "signs": quantized.SIGN_RULES,
     "quantized": quantized.RULES,
     "dequantize": quantized.LAST_RULES,
     "unread": unread.RULES,
+    "reshapes": reshapes.RULES,
     "widen": halves.LAST_RULES,
 }

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from tvm_ops.expr import dtypes
+from tvm_ops.expr import dims, dtypes
 from tvm_ops.graph import values
 from tvm_ops.graph.rewrite import Rule, argument, name_of, number_like, same_shape, scalar_beside
 from tvm_ops.graph.values import Builder
@@ -19,6 +19,19 @@ def drop_no_ops(node: ir.Node, op: Builder) -> ir.Value | None:
         return None
     x, result = values.operands(node)[0], node.outputs[0]
     return x if values.info(x).dtype == values.info(result).dtype and same_shape(x, result) else None
+
+
+def drop_whole_ranges(node: ir.Node, op: Builder) -> ir.Value | None:
+    """Exporters leave these where a model pads to whole windows and crops again."""
+    if name_of(node) not in ("Concat", "Pad", "Slice") or not same_shape(node.inputs[0], node.outputs[0]):
+        return None
+    if name_of(node) == "Pad":
+        is_whole = all(dims.is_constant(pad, 0) for pad in argument(node, "pads"))
+    elif name_of(node) == "Slice":
+        is_whole = all(dims.is_constant(step, 1) for step in argument(node, "steps") or ())
+    else:
+        is_whole = len(node.inputs) == 1
+    return node.inputs[0] if is_whole else None
 
 
 def cast_like_to_cast(node: ir.Node, op: Builder) -> ir.Value | None:
@@ -107,6 +120,7 @@ def instance_norm_to_standardize(node: ir.Node, op: Builder) -> ir.Value | None:
 
 RULES: list[Rule] = [
     drop_no_ops,
+    drop_whole_ranges,
     cast_like_to_cast,
     gather_one_as_view,
     small_powers,

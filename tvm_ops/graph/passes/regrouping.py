@@ -27,9 +27,13 @@ def _as_image(op: Builder, x: ir.Value, shape: Shape) -> ir.Value:
 
 
 def reshaped_pixels(node: ir.Node, op: Builder) -> ir.Value | None:
-    if name_of(node) not in _RESHAPES or not is_sinking(x := values.operands(node)[0]):
+    if name_of(node) not in _RESHAPES:
         return None
-    shape = values.info(node.outputs[0]).shape
+    x, shape = values.operands(node)[0], values.info(node.outputs[0]).shape
+    # A hybrid of transformer and convolutions makes an image of its tokens like this.
+    is_from_tokens = len(shape) > 3 and (swap := made_by(x, "Transpose")) is not None and order_of(swap) == [0, 2, 1]
+    if not is_from_tokens and not is_sinking(x):
+        return None
     if len(shape) < 3 or not dims.same_shape(shape[:2], values.info(x).shape[:2]):
         return None
     return _as_image(op, last(op, x), shape)

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from tvm_ops.expr import dims
 from tvm_ops.graph import support, values
 from tvm_ops.graph.passes.transposes import order_of
-from tvm_ops.graph.rewrite import Rule, argument, name_of
+from tvm_ops.graph.rewrite import Rule, argument, name_of, repeated
 from tvm_ops.graph.values import Builder
 from tvm_ops.ops.build import replaced
 from tvm_ops.ops.reduction import REDUCTIONS, reduced_axes
@@ -84,27 +84,24 @@ def _worth_moving(feeders: list[tuple[ir.Node, int, Cuts]]) -> list[tuple[ir.Nod
     """Anchors and what follows them. A cut before other elementwise nodes would only part them from their anchor."""
     moving: set[ir.Node] = set()
     for node, _, _ in feeders:
-        if _pattern(node) in (Pattern.ANCHOR, Pattern.REDUCTION) or not moving.isdisjoint(node.predecessors()):
+        if support.pattern_of(node) in (Pattern.ANCHOR, Pattern.REDUCTION) or not moving.isdisjoint(
+            node.predecessors()
+        ):
             moving.add(node)
     return [each for each in feeders if each[0] in moving]
 
 
-def _pattern(node: ir.Node) -> Pattern | None:
-    operator = support.operator_of(node)
-    return operator.pattern if operator else None
-
-
 def _cuts_of(node: ir.Node, axis: int) -> Cuts | None:
     """How to cut a node's inputs so as to cut its result along an axis, if that is possible."""
-    if _pattern(node) is None or not node.inputs or node.inputs[0] is None:
+    if support.pattern_of(node) is None or not node.inputs or node.inputs[0] is None:
         return None
     name, shape, source = name_of(node), values.info(node.outputs[0]).shape, values.info(node.inputs[0]).shape
     everything, from_end = range(len(node.inputs)), axis - len(shape)
     if dims.is_constant(shape[axis], 1):
         return None
-    if _pattern(node) == Pattern.ELEMENTWISE:
+    if support.pattern_of(node) == Pattern.ELEMENTWISE:
         return _aligned(node, axis, everything)
-    if _pattern(node) == Pattern.RESHAPE:
+    if support.pattern_of(node) == Pattern.RESHAPE:
         for own, size in enumerate(source):
             if dims.same(size, shape[axis]) and dims.same(dims.product(source[:own]), dims.product(shape[:axis])):
                 return {0: own}
@@ -144,11 +141,8 @@ def _aligned(node: ir.Node, axis: int, positions: Sequence[int]) -> Cuts | None:
 
 
 def _rebuilt(op: Builder, node: ir.Node, inputs: Sequence[ir.Value | None], axis: int, cuts: Cuts) -> ir.Value:
-    if _pattern(node) != Pattern.RESHAPE:
-        result = op(name_of(node), *inputs, outputs=None, opset=node.version, **values.attributes(node))
-        if (maker := result.producer()) is not None:
-            maker.meta["label"] = values.label(node)
-        return result
+    if support.pattern_of(node) != Pattern.RESHAPE:
+        return repeated(op, node, inputs)
     shape = replaced(values.info(node.outputs[0]).shape, axis, values.info(inputs[0]).shape[cuts[0]])
     return op("Reshape", inputs[0], list(shape), allowzero=1)
 

@@ -1,0 +1,82 @@
+"""Moving reshapes out of fusion's way: an elementwise node goes before one, and so joins the anchor there."""
+
+import itertools
+
+import onnx_ir as ir
+
+from tvm_ops.expr import dims
+from tvm_ops.expr.dims import Shape
+from tvm_ops.graph import support, values
+from tvm_ops.graph.rewrite import Rule, argument, name_of, repeated, same_shape
+from tvm_ops.graph.values import Builder
+from tvm_ops.ops.registry import Pattern
+
+
+def compose(node: ir.Node, op: Builder) -> ir.Value | None:
+    if support.pattern_of(node) != Pattern.RESHAPE or _reshape_under(x := values.operands(node)[0]) is None:
+        return None
+    return _reshaped(op, x, values.info(node.outputs[0]).shape)
+
+
+def elementwise_first(node: ir.Node, op: Builder) -> ir.Value | None:
+    if support.pattern_of(node) != Pattern.ELEMENTWISE or len(node.outputs) != 1:
+        return None
+    shape = values.info(node.outputs[0]).shape
+    for value in values.operands(node):
+        if not same_shape(value, node.outputs[0]) or (source := _open_to_fusion(value)) is None:
+            continue
+        wanted = values.info(source).shape
+        shapes = {each: _counterpart(values.info(each).shape, shape, wanted) for each in values.operands(node)}
+        fitting = {each: own for each, own in shapes.items() if own is not None}
+        if len(fitting) == len(shapes):
+            inputs = [each and _reshaped(op, each, fitting[each]) for each in node.inputs]
+            return _reshaped(op, repeated(op, node, inputs), shape)
+    return None
+
+
+def tile_as_broadcast(node: ir.Node, op: Builder) -> ir.Value | None:
+    """With an axis for the repeats, rows are copied whole, and no index needs a division."""
+    if name_of(node) != "Tile":
+        return None
+    x, shape = values.operands(node)[0], values.info(node.outputs[0]).shape
+    pairs = list(zip(argument(node, "repeats"), values.info(x).shape))
+    opened = _reshaped(op, x, tuple(each for _, size in pairs for each in (1, size)))
+    return _reshaped(op, op("Expand", opened, [each for pair in pairs for each in pair]), shape)
+
+
+def _reshape_under(value: ir.Value) -> ir.Node | None:
+    maker = None if values.is_constant(value) else value.producer()
+    return maker if maker is not None and support.pattern_of(maker) == Pattern.RESHAPE else None
+
+
+def _reshaped(op: Builder, x: ir.Value, shape: Shape) -> ir.Value:
+    while not dims.same_shape(values.info(x).shape, shape):
+        if (inner := _reshape_under(x)) is None:
+            return op("Reshape", x, list(shape), allowzero=1)
+        x = values.operands(inner)[0]
+    return x
+
+
+def _open_to_fusion(value: ir.Value) -> ir.Value | None:
+    """What a value is a reshape of, if that is computed, and need not be in memory but for the reshape."""
+    if (reshape := _reshape_under(value)) is None or value.is_graph_output():
+        return None
+    source = values.operands(reshape)[0]
+    maker = source.producer()
+    if maker is None or maker.graph is not reshape.graph or source.is_graph_output():
+        return None
+    is_computed = support.pattern_of(maker) in (Pattern.ANCHOR, Pattern.REDUCTION, Pattern.ELEMENTWISE)
+    users = (user for user in (*source.consumers(), *value.consumers()) if user is not reshape)
+    return source if is_computed and all(support.pattern_of(user) == Pattern.ELEMENTWISE for user in users) else None
+
+
+def _counterpart(own: Shape, full: Shape, wanted: Shape) -> Shape | None:
+    """The shape in which an operand broadcasts against `wanted` as it does against `full`, if there is a plain one."""
+    if dims.same_shape(own, full):
+        return wanted
+    long = tuple(itertools.dropwhile(lambda size: dims.is_constant(size, 1), own))
+    last = slice(-len(long), None) if long else slice(0)
+    return long if len(long) <= len(wanted) and dims.same_shape(full[last], wanted[last]) else None
+
+
+RULES: list[Rule] = [compose, elementwise_first, tile_as_broadcast]
