@@ -13,6 +13,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import tvm_ops
+from tests import guards
 from tvm_ops import emulation, targets
 from tvm_ops.targets.host import runnable
 
@@ -46,7 +47,7 @@ def require_arm(target):
 
 
 def build(model, threads=2, **options):
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, guards.compiling():
         return emulation.load(tvm_ops.compile(model, Path(folder, "model.so"), **options), threads)
 
 
@@ -74,9 +75,19 @@ def assert_close(got, wanted, tolerance=1e-5):
 
 
 def assert_matches(compiled, model, inputs, reference=with_onnxruntime, tolerance=1e-5):
-    results = compiled({name: guarded(array) for name, array in inputs.items()})
-    for port, wanted in zip(compiled.outputs, reference(model, inputs), strict=True):
-        assert_close(results[port.name], np.asarray(wanted), tolerance)
+    expected = reference(model, inputs)
+    for results in guarded_calls(compiled, inputs):
+        for port, wanted in zip(compiled.outputs, expected, strict=True):
+            assert_close(results[port.name], np.asarray(wanted), tolerance)
+
+
+def guarded_calls(compiled, inputs):
+    """The results of a model from `build`: with its own memory plan, and with each side of its buffers guarded."""
+    is_on_gpu = compiled.description["target"]["name"] in targets.GPUS
+    for side in guards.SIDES[:1] if is_on_gpu else guards.SIDES:
+        with guards.at(side):
+            results = compiled({name: guarded(array) for name, array in inputs.items()})
+        yield results
 
 
 def check(body, inputs, outputs="y", *, reference=with_onnxruntime, tolerance=1e-5, target="host", **model_options):

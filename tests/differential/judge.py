@@ -59,13 +59,15 @@ def first_fault(cases, target):
         ignored = _undefined_names(case, values)
         try:
             compiled = compiled or support.build(case.model, target=target)
-            results = compiled(case.feeds)
+            results, *guarded = support.guarded_calls(compiled, case.feeds)
         except tvm_ops.Error as error:
             if ignored:
                 continue
             return Fault("refused", str(error), case)
         except Exception:
             return Fault("exception", traceback.format_exc(-3), case)
+        if not all(_is_same(each[name], results[name]) for each in guarded for name in results):
+            return Fault("memory", "the results depend on where buffers lie, or on what they held", case)
         if fault := _compare(case, {name: each for name, each in results.items() if name not in ignored}, values):
             return fault
     return None
