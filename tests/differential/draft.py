@@ -181,7 +181,13 @@ class Draft:
         """Inputs' dimensions of those sizes are open. Some results that nodes use are outputs too."""
         used = {name for node in self.nodes for name in node.input}
         outputs = [x.name for x in self.results if x.name not in used or self.chance(0.05)]
-        inputs = [port(x.name, x.array, [f"n{n}" if n in open_sizes else n for n in x.shape]) for x in self.inputs]
+        inputs = [port(x.name, x.array, _dimensions(x, open_sizes)) for x in self.inputs]
         constants = [numpy_helper.from_array(x.array, x.name) for x in self.constants if x.name in used]
         model = model_of(self.nodes, inputs, outputs, constants, self.opset)
         return Case(model, {x.name: x.array for x in self.inputs})
+
+
+def _dimensions(x, open_sizes):
+    """The length of a list of integers may decide a rank, which must be known."""
+    is_list = x.dtype == np.int64 and x.ndim == 1
+    return [f"n{size}" if size in open_sizes and not is_list else size for size in x.shape]

@@ -87,24 +87,29 @@ class _Spread:
 
     def __init__(self, ours: Array) -> None:
         self._ours = ours
-        self._below, self._above, self._nan, self._number = np.zeros((4, *ours.shape, 1), bool)
+        self._seen = np.zeros((6, *ours.shape), bool)
 
-    def add(self, result: Array) -> bool:
+    def add(self, theirs: Array) -> bool:
         """Take in one more, and return whether all elements are now explained."""
-        if (result.shape, result.dtype) == (self._ours.shape, self._ours.dtype):
-            ours, theirs = self._ours[..., None], result[..., None]
-            self._below |= theirs <= ours
-            self._above |= theirs >= ours
-            self._nan |= theirs != theirs
-            self._number |= theirs == theirs
-            return not self.outside.any()
-        return False
+        if (theirs.shape, theirs.dtype) != (self._ours.shape, self._ours.dtype):
+            return False
+        is_number = theirs == theirs
+        self._seen |= [
+            theirs <= self._ours,
+            theirs >= self._ours,
+            is_number,
+            ~is_number,
+            theirs == np.inf,
+            theirs == -np.inf,
+        ]
+        return not self.outside.any()
 
     @property
     def outside(self) -> Array:
-        # An element that is NaN in some runs only is at the edge of a function's domain, and could be anything.
-        is_nan = self._ours[..., None] != self._ours[..., None]
-        return np.asarray(~((self._below & self._above) | (self._nan & (self._number | is_nan)))[..., 0])
+        below, above, number, nan, highest, lowest = self._seen
+        # An element that is NaN in some runs only, or either infinity, is at a singularity and could be anything.
+        is_singular = (number & nan) | (highest & lowest)
+        return np.asarray(~((below & above) | (nan & (self._ours != self._ours)) | is_singular))
 
 
 class _Noise:
