@@ -19,6 +19,7 @@ import onnxruntime
 
 import tvm_ops
 from tvm_ops.cli import arrays
+from tvm_ops.runtime import samples
 
 THREADS = 2
 PROCESSES = 5
@@ -69,7 +70,7 @@ def main():
         folder = Path(name)
         report("import and compile, cold cache", COMPILING, model, folder, 1)
         report("import and compile, warm cache", COMPILING, model, folder, 1)
-        arrays.write(folder / "inputs.npz", arrays.random(tvm_ops.load(folder / "model.so").inputs, {}, {}))
+        arrays.write(folder / "inputs.npz", samples.random(tvm_ops.load(folder / "model.so").inputs, {}, {}))
         for engine, program in STARTING.items():
             report(f"import, load and first call, {engine}", program, model, folder, PROCESSES)
         report_calls(folder)

@@ -9,6 +9,7 @@ from typing import Any
 import tvm_ops
 from tvm_ops.cli import arrays
 from tvm_ops.errors import Error
+from tvm_ops.runtime import samples
 from tvm_ops.runtime.model import Signature
 from tvm_ops.targets import find_all
 
@@ -36,13 +37,17 @@ def add_plugin_option(parser: argparse.ArgumentParser) -> None:
 
 def add_compile_options(parser: argparse.ArgumentParser) -> None:
     add_model_options(parser)
+    add_precision_option(parser)
+    parser.add_argument("--dump-ir", type=Path, metavar="FOLDER", help="write each level of the IR as text")
+
+
+def add_precision_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--precision",
         default="fp32",
         metavar="fp32|tf32|fp16",
         help="on a GPU, what the factors of float32 products are rounded to (default: fp32)",
     )
-    parser.add_argument("--dump-ir", type=Path, metavar="FOLDER", help="write each level of the IR as text")
 
 
 def add_inputs_option(parser: argparse.ArgumentParser) -> None:
@@ -85,7 +90,7 @@ def refuse_emulation(target: str, command: str) -> None:
 def feeds_for(model: Signature, options: argparse.Namespace) -> dict[str, Any]:
     if options.inputs:
         return arrays.read(options.inputs)
-    return arrays.random(model.inputs, dict(options.shape), dict(options.dim))
+    return samples.random(model.inputs, dict(options.shape), dict(options.dim))
 
 
 def _shape(text: str) -> tuple[str, tuple[int, ...]]:

@@ -35,8 +35,7 @@ def runtime_object(target: Cpu) -> bytes:
     def build() -> bytes:
         paths = [*sorted(_RUNTIME.glob("*.c")), *(sorted(_RUNTIME.glob("cuda/*.c")) if has_gpu else ())]
         source = "".join(f'#include "{path.relative_to(_RUNTIME)}"\n' for path in paths)
-        headers = (f"-I{tvm_ffi.libinfo.find_include_path()}", f"-I{tvm_ffi.libinfo.find_dlpack_include_path()}")
-        flags = ("-O2", "-D_GNU_SOURCE", *_C_FLAGS, *headers)
+        flags = ("-O2", "-D_GNU_SOURCE", *_C_FLAGS, *_ffi_headers())
         with workshop({"runtime.c": source.encode()}) as folder:
             return _zig(folder, "cc", *_for(target), *flags, "-c", "runtime.c")
 
@@ -87,6 +86,16 @@ def link_program(source: str, target: Cpu) -> bytes:
     """An executable that loads artifacts."""
     with workshop({"program.c": source.encode()}) as folder:
         return _zig(folder, "cc", *_for(target), "-O2", "-s", f"-I{_RUNTIME}", "program.c", "-ldl", "-lpthread")
+
+
+def link_ffi(source: str, target: Cpu) -> bytes:
+    """A library of functions that TVM can load."""
+    with workshop({"library.c": source.encode()}) as folder:
+        return _zig(folder, "cc", *_for(target), *_LINK_FLAGS, *_C_FLAGS, *_ffi_headers(), "library.c")
+
+
+def _ffi_headers() -> tuple[str, ...]:
+    return f"-I{tvm_ffi.libinfo.find_include_path()}", f"-I{tvm_ffi.libinfo.find_dlpack_include_path()}"
 
 
 def _for(target: Cpu) -> tuple[str, ...]:

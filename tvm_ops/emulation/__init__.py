@@ -16,7 +16,7 @@ import numpy as np
 
 import tvm_ops
 from tvm_ops import targets
-from tvm_ops.codegen import cache, toolchain
+from tvm_ops.emulation import pipes
 from tvm_ops.errors import Error, file_errors
 from tvm_ops.files import StrPath
 from tvm_ops.runtime import artifact
@@ -60,26 +60,16 @@ class Emulated(Signature):
             self._folder = tempfile.TemporaryDirectory(prefix="tvm-ops-")
             self._runner, self._library = Path(self._folder.name, "runner"), Path(self._folder.name, "model.so")
             shutil.copyfile(path, self._library)
-            self._runner.write_bytes(_runner())
+            self._runner.write_bytes(pipes.program(pipes.RUNNER, targets.find("arm-neon")))
             self._runner.chmod(0o700)
 
     def __call__(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         arrays = self.arrays(feeds)
         self.check_shapes([array.shape for array in arrays])
-        request = [_numbers(*array.shape) for array in arrays]
-        request += [_numbers(array.nbytes) + array.tobytes() for array in arrays]
-        reply, results = io.BytesIO(self._run(b"".join(request))), {}
-        for port in self.outputs:
-            shape = struct.unpack(f"{len(port.shape)}q", reply.read(8 * len(port.shape)))
-            elements = bytearray(reply.read(math.prod(shape) * port.dtype.itemsize))
-            try:
-                results[port.name] = np.frombuffer(elements, port.dtype).reshape(shape)
-            except ValueError as error:  # NumPy limits the sizes of an empty array too.
-                raise Error(f"NumPy cannot hold the output {port.name!r} of the shape {shape}") from error
-        return results
+        return pipes.results(self._run(pipes.request(arrays)), self.outputs)
 
     def _run(self, request: bytes) -> bytes:
-        command = [*self._emulator, str(self._runner), str(self._library), str(self.threads)]
+        command = [*self._emulator, str(self._runner), str(self._library), str(self.threads), "0"]
         # A core file, if there is one, goes with the folder.
         done = subprocess.run(command, input=request, capture_output=True, cwd=self._folder.name)
         if done.returncode == _REFUSED:
@@ -107,12 +97,3 @@ def _target_on(core: str, description: dict[str, Any]) -> str:
 def _describe(path: StrPath) -> dict[str, Any]:
     with file_errors("read", path), Path(path).open("rb") as file:
         return artifact.check(file, os.fspath(path)).description
-
-
-def _runner() -> bytes:
-    source, target = Path(__file__).with_name("runner.c").read_text(), targets.find("arm-neon")
-    return cache.cached(f"runner {cache.digest(source)}", lambda: toolchain.link_program(source, target))
-
-
-def _numbers(*numbers: int) -> bytes:
-    return struct.pack(f"{len(numbers)}q", *numbers)

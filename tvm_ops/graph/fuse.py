@@ -37,6 +37,18 @@ class Group:
     def label(self) -> str:
         return (self.anchor or self.calls[-1]).label
 
+    def apart(self) -> "tuple[Group, Group] | None":
+        """The anchor with what makes its input, and the calls after it. None if there is only one of the two."""
+        if (anchor := self.anchor) is None or anchor is self.calls[-1]:
+            return None
+        needed = {anchor.outputs[0]}
+        for call in reversed(self.calls):
+            if not needed.isdisjoint(call.outputs):
+                needed.update(call.tensors)
+        head = tuple(call for call in self.calls if not needed.isdisjoint(call.outputs))
+        tail = tuple(call for call in self.calls if needed.isdisjoint(call.outputs))
+        return Group(head, anchor.outputs[:1]), Group(tail, self.outputs)
+
 
 def fuse(graph: ir.Graph) -> list[Group | ir.Node]:
     """The graph's work in order. A node that is no operator, such as a Read, stands for itself.
