@@ -1,18 +1,13 @@
 """Running an ARM artifact on another machine, under qemu. This shows results, and says nothing about speed."""
 
-import io
-import math
 import os
 import platform
 import shutil
-import struct
 import subprocess
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 import tvm_ops
 from tvm_ops import targets
