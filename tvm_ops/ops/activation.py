@@ -2,13 +2,15 @@
 
 from math import pi, sqrt
 
+import ml_dtypes
+
 from tvm_ops.errors import Error
 from tvm_ops.expr import dtypes
 from tvm_ops.expr.intrinsics import FLUSHED_SIGMOID, cast, let, math
 from tvm_ops.expr.walk import Expr, Tensor, dtype_of
 from tvm_ops.ops.arithmetic import unary
 from tvm_ops.ops.broadcast import broadcast_reader, elementwise
-from tvm_ops.ops.build import compute, like, one_of, scalar, select, shape_of
+from tvm_ops.ops.build import compute, element_type, like, one_of, scalar, select, shape_of
 from tvm_ops.ops.registry import Pattern, operator
 
 
@@ -42,6 +44,10 @@ unary("HardSwish", lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5))
 @operator("Clip", Pattern.ELEMENTWISE)
 def clip(x: Tensor, min: Tensor | None = None, max: Tensor | None = None) -> Tensor:
     low, high = (None if bound is None else scalar(bound, "a bound") for bound in (min, max))
+    if dtypes.is_float(dtype := element_type(x)):
+        # The standard's default bounds are finite, so they clip the infinities.
+        largest = float(ml_dtypes.finfo(dtype).max)
+        low, high = -largest if low is None else low, largest if high is None else high
     return elementwise(lambda v: clamp(v, low, high), x)
 
 
