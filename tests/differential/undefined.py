@@ -9,18 +9,35 @@ _QUANTIZING = {"DynamicQuantizeLinear", "QuantizeLinear"}
 
 
 def applies(node, values):
-    """`values` has the node's inputs, by name."""
+    """`values` has the node's inputs by name, and may have its results."""
     name, (x, *others) = node.op_type, [values.get(each) for each in node.input]
     attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
     if name in _ORDERING | _QUANTIZING and np.isnan(x).any():
+        return True
+    # onnxruntime keeps float32 between nodes on float16, and so misses an overflow.
+    if (result := values.get(node.output[0])) is not None and result.dtype == np.float16 and np.isinf(result).any():
         return True
     if name == "DynamicQuantizeLinear":
         return not np.isfinite(x).all() or not x.any()
     if name == "Cast" and x.dtype.kind == "f":
         return not _fits(x, helper.tensor_dtype_to_np_dtype(attributes["to"]))
+    if name == "PRelu":  # onnxruntime broadcasts both ways.
+        return others[0].ndim > x.ndim or any(a not in (1, b) for a, b in zip(others[0].shape[::-1], x.shape[::-1]))
+    if name == "Resize":  # Nothing says whether a neighbour of weight 0 counts.
+        return attributes["mode"] != b"nearest" and not np.isfinite(x).all()
+    if name.startswith("Reduce") and name not in _ORDERING and x.dtype.kind in "iu":
+        return name == "ReduceLogSumExp" or _may_overflow(name, x)
     if name in ("Div", "Mod") and x.dtype.kind != "f":
         return (others[0] == 0).any() or ((others[0] == -1).any() and (x == np.iinfo(x.dtype).min).any())
     return False
+
+
+def _may_overflow(name, x):
+    """onnxruntime reduces integers in float64, and saturates. In ReduceLogSumExp it truncates each term."""
+    sizes = np.abs(x.astype(np.float64))
+    with np.errstate(over="ignore"):
+        bound = np.maximum(sizes, 1).prod() if name == "ReduceProd" else (sizes**2).sum()
+    return bound > min(np.iinfo(x.dtype).max, 2**53)
 
 
 def _fits(x, dtype):
