@@ -5,6 +5,7 @@ from tvm import tirx
 from tvm_ops.schedules.arm.by_element import load_scalars_together
 from tvm_ops.schedules.arm.dot import SDOT, SMLAL
 from tvm_ops.schedules.cpu.dot import Step, lower_words
+from tvm_ops.schedules.cpu.interleave import lower_interleaving
 from tvm_ops.schedules.x86.dot import PMADDWD, VPDPBUSD, VPMADDWD
 from tvm_ops.targets import Cpu
 
@@ -19,5 +20,5 @@ def step_of(cpu: Cpu) -> Step:
 
 def lower_steps(body: tirx.Stmt, cpu: Cpu) -> tirx.Stmt:
     """Put in the instruction set's own steps, once loops are vectors and before they are unrolled."""
-    body = lower_words(body)
+    body = lower_interleaving(lower_words(body))
     return step_of(cpu).lower(load_scalars_together(body) if cpu.multiplies_by_element else body)

@@ -43,4 +43,4 @@ def _halves(words: Expr, position: int) -> Expr:
 # `udot` takes no signed weights, and the mixed `usdot` is of ARMv8.6. The spare register holds the offset.
 SDOT = _NeonStep(4, 1, {2: _sdot, 4: _sdot}, unroll=4, left_offset=128)
 # Unrolled, LLVM would regroup the additions and spill. The spare registers hold the right words' second halves.
-SMLAL = _NeonStep(2, 4, {4: _smlal})
+SMLAL = _NeonStep(2, 4, {4: _smlal}, multiplies=2)

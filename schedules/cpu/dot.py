@@ -49,6 +49,7 @@ class Step:
     instructions: Mapping[int, Callable[[Expr, Expr, Expr], Expr]] = field(default_factory=dict)
     unroll: int = 1  # The steps in a turn of the loop. Few channels make few words, and must still make a loop.
     left_offset: int = 0  # 128 where the instructions take signed bytes on the left too.
+    multiplies: int = 1  # The instructions that multiply in a step.
 
     @property
     def bits(self) -> int:
@@ -76,6 +77,10 @@ class Step:
     def centered(self, left: Expr) -> Expr:
         """A left word as `dot` takes it, with `left_offset` taken from each value."""
         return left ^ int.from_bytes([self.left_offset] * 4, signed=True) if self.left_offset else left
+
+    def uncentered(self, total: Expr, right_sum: Expr) -> Expr:
+        """A sum of steps on `centered` words as it would be without the offset, from the sum of the right values."""
+        return intrinsics.wrapping(tirx.Add, total, right_sum * self.left_offset)
 
     def value(self, right: Expr, position: int) -> Expr:
         """One of the values in a right word, or in each of a vector's."""

@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from tvm import tirx
-
 from tvm_ops.expr import dims, intrinsics
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.tensor_info import TensorInfo
@@ -46,13 +44,12 @@ class WordProduct(Product):
         if not step.left_offset:
             return plain
         assert isinstance(plain.right, Panels)
-        sums, width = _column_sums(problem, plain.right), self.tile.columns
+        sums, width = column_sums(problem, plain.right), self.tile.columns
 
         def finish(batch: Expr, row: Expr, column: Expr, total: Expr, conditions: Sequence[Expr]) -> Expr:
             *matrices, panels, _ = sums.shape
             place = dims.ravel([*plain.matrix(batch), column], [*matrices, panels * width])
-            lost = sums.flat(dims.as_expr(place)) * step.left_offset
-            return plain.finish(batch, row, column, intrinsics.wrapping(tirx.Add, total, lost), conditions)
+            return plain.finish(batch, row, column, step.uncentered(total, sums.flat(dims.as_expr(place))), conditions)
 
         return replace(plain, left=lambda *where: step.centered(plain.left(*where)), finish=finish)
 
@@ -147,7 +144,7 @@ class BytePooling(Pooling):
         return reducers.SUM, fill, lambda pixel, *_: intrinsics.cast(pixel, "float32") - literal(zero, "float32")
 
 
-def _column_sums(problem: Problem, panels: Panels) -> Operand:
+def column_sums(problem: Problem, panels: Panels) -> Operand:
     """By (matrices..., panel, column in the panel). It has no `dot`, since it may run on the compiling machine."""
     step, (*outer, width) = step_of(problem.target), panels.buffer.shape
     outer, depth = outer[: -panels.depth_rank], outer[-panels.depth_rank :]

@@ -18,15 +18,25 @@ from tvm_ops.ops.pooling import average_pool
 from tvm_ops.ops.registry import DIALECT, Dims, Pattern, operator
 
 _ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in the low bits, and ties go to even.
+_ROUNDER_BITS = 0x4B400000
+
+
+def _limits(zero: Expr, dtype: str) -> tuple[Expr, Expr]:
+    """The range of an integer type, less its zero point."""
+    limits, offset = ml_dtypes.iinfo(dtype), cast(zero, "float32")
+    return like(limits.min, offset) - offset, like(limits.max, offset) - offset
 
 
 def _saturated(value: Expr, zero: Expr, dtype: str) -> Expr:
-    """`round(value) + zero`, within the range of an integer type. NaN gives the lowest value."""
-    limits, offset = ml_dtypes.iinfo(dtype), cast(zero, "float32")
-    low, high = like(limits.min, offset) - offset, like(limits.max, offset) - offset
-    # These name the value once. TVM's analysis copies it into each use, at every step of a fused chain.
-    value = tirx.Min(tirx.Max(value, low), high)
-    return (tirx.reinterpret("int32", value + like(_ROUNDER, value)) + zero.astype("int32")).astype(dtype_of(zero))
+    """`round(value) + zero`, within the range of an integer type. NaN gives the lowest value.
+
+    The bits of positive floats are in order, so the upper limit is left to the narrowing, which can saturate.
+    """
+    limits, (low, _) = ml_dtypes.iinfo(dtype), _limits(zero, dtype)
+    # Max and Min name the value once. TVM's analysis copies it into each use, at every step of a fused chain.
+    bits = tirx.reinterpret("uint32", tirx.Max(value, low) + like(_ROUNDER, value))
+    steps = bits - (_ROUNDER_BITS + limits.min - zero.astype("int32")).astype("uint32")
+    return (tirx.Min(steps, like(limits.max - limits.min, steps)).astype("int32") + limits.min).astype(dtype_of(zero))
 
 
 def _rounded(value: Expr, dtype: str) -> Expr:
@@ -55,6 +65,17 @@ def quantize(x: Tensor, scale: Tensor, zero_point: Tensor, *, precision: str = "
 def requantize(units: Tensor, zero_point: Tensor) -> Tensor:
     """Quantize what is counted in units of the scale already, which takes no division."""
     return _quantized(units, zero_point)
+
+
+@operator("RoundUnits", Pattern.ELEMENTWISE, domain=DIALECT)
+def round_units(units: Tensor, zero_point: Tensor) -> Tensor:
+    """`Requantize(units, zero_point) - zero_point`, without leaving float32."""
+
+    def element(value: Expr, zero: Expr) -> Expr:
+        low, high = _limits(zero, element_type(zero_point))
+        return tirx.Min(tirx.Max(value, low), high) + like(_ROUNDER, value) - like(_ROUNDER, value)
+
+    return elementwise(element, units, zero_point)
 
 
 @operator("Dequantize", Pattern.ELEMENTWISE, domain=DIALECT)

@@ -53,7 +53,8 @@ def test_a_network_runs_in_integers(dtype, shapes):
     x = net.requantized(net.node("Flatten", net.node("GlobalAveragePool", x)), 1 / 8)
     y = net.requantized(net.layer("Gemm<transB=1>", x, 1 / 8, 10, 20), 1 / 2)
     used = set(kernels(net.check(floats(2, 3, 8, 8), y, shapes=shapes)))
-    assert used >= {"ByteConvolution", "ByteDepthwiseConvolution", "BytePooling", "ByteMatMul"}
+    assert used >= {"ByteConvolution", "BytePooling", "ByteMatMul"}
+    assert used & {"StackedDepthwise", "ByteDepthwiseConvolution"}
     assert used.isdisjoint({"DirectConvolution", "DepthwiseConvolution", "Winograd", "MatMul"})
 
 

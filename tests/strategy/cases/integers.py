@@ -2,6 +2,7 @@ import numpy as np
 
 from tests.quantized import bytes_of, with_int64
 from tests.strategy.cases.floats import open_image, size, window
+from tvm_ops.schedules.cpu.byte_depthwise import StackedDepthwise
 from tvm_ops.schedules.cpu.integer import ByteConvolution, ByteDepthwiseConvolution, ByteMatMul, BytePooling
 
 
@@ -9,8 +10,8 @@ def either_type(rng, *shape):
     return bytes_of(rng, rng.choice(["uint8", "int8"]), *shape)
 
 
-def convolution_case(rng, groups, depth, filters):
-    attributes, kernel, image = window(rng, int(rng.choice([1, 2, 2, 2, 3])))
+def convolution_case(rng, groups, depth, filters, geometry=None):
+    attributes, kernel, image = geometry or window(rng, int(rng.choice([1, 2, 2, 2, 3])))
     x, w = either_type(rng, size(rng, most=2), groups * depth, *image), either_type(rng, filters, depth, *kernel)
     return {
         "body": f"y = ConvInteger<{attributes}, group={groups}>(x, w, x_zero, w_zero)",
@@ -30,6 +31,17 @@ def direct(rng):
 def depthwise(rng):
     channels = size(rng, least=2)
     return convolution_case(rng, channels, 1, channels)
+
+
+def stacked_depthwise(rng):
+    while "dilations=[1" not in (geometry := window(rng, 2))[0]:
+        pass
+    channels = size(rng, least=2)
+    case = convolution_case(rng, channels, 1, channels, geometry)
+    # Channels-last in memory, as a layer before would leave it.
+    case["body"] = f"x = Transpose<perm=[0,3,1,2]>(image) {case['body']}"
+    case["inputs"]["image"] = np.ascontiguousarray(case["inputs"].pop("x").transpose(0, 2, 3, 1))
+    return case | {"open_shapes": {"image": ["batch", "height", "width", channels]}}
 
 
 def matmul(rng):
@@ -52,4 +64,10 @@ def pooling(rng):
     return {"body": body, "inputs": {"x": x}, "open_shapes": open_image(x), **weights}
 
 
-CASES = {ByteConvolution: direct, ByteDepthwiseConvolution: depthwise, ByteMatMul: matmul, BytePooling: pooling}
+CASES = {
+    ByteConvolution: direct,
+    ByteDepthwiseConvolution: depthwise,
+    ByteMatMul: matmul,
+    BytePooling: pooling,
+    StackedDepthwise: stacked_depthwise,
+}

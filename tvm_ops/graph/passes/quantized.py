@@ -5,7 +5,16 @@ import onnx_ir as ir
 from tvm_ops.graph import integer, support, values
 from tvm_ops.graph.passes import integer_products
 from tvm_ops.graph.passes.integer_products import DEQUANTIZE, QUANTIZE, REQUANTIZE
-from tvm_ops.graph.rewrite import Rule, argument, made_by, made_only_for_us, name_of, number_like
+from tvm_ops.graph.rewrite import (
+    Rule,
+    argument,
+    either_order,
+    made_by,
+    made_only_for_us,
+    name_of,
+    number_like,
+    same_shape,
+)
 from tvm_ops.graph.values import Builder
 from tvm_ops.ops import registry
 from tvm_ops.ops.registry import DIALECT, Pattern
@@ -146,6 +155,36 @@ def dequantize_for_each_user(node: ir.Node, op: Builder) -> None:
             node.replace_input_with(position, op(DEQUANTIZE, *source.inputs))
 
 
+def add_without_bytes(node: ir.Node, op: Builder) -> ir.Value | None:
+    """The last computed term of a residual sum stays in registers, so it need only be rounded as bytes would be."""
+    if name_of(node) != "Add" or node.graph is None:
+        return None
+    terms = {}
+    for term, other in either_order(node):
+        source = made_only_for_us(term, DEQUANTIZE)
+        maker = source and made_only_for_us(source.inputs[0], REQUANTIZE)
+        is_fused = maker and term is not other and same_shape(term, node.outputs[0])
+        if (
+            source
+            and maker
+            and is_fused
+            and _is_ordinary(source)
+            and values.scalar(maker.inputs[1]) == _zero_point(source)
+        ):
+            terms[maker] = source, other
+    if (last := next((each for each in reversed(node.graph) if each in terms), None) if terms else None) is None:
+        return None
+    source, other = terms[last]
+    return op("Add", op("Mul", op(f"{DIALECT}.RoundUnits", *last.inputs), source.inputs[1]), other)
+
+
+def drop_zero_point(node: ir.Node, op: Builder) -> ir.Value | None:
+    """Kernels read a constant as they do any tensor, and would subtract this 0."""
+    if name_of(node) != DEQUANTIZE or values.operand(node, 2) is None or not _is_ordinary(node) or _zero_point(node):
+        return None
+    return op(DEQUANTIZE, *node.inputs[:2])
+
+
 def flip_parts(node: ir.Node, op: Builder) -> ir.Value | None:
     """The producers of a Concat's parts can flip what they write, where the whole would need a kernel."""
     concat = made_only_for_us(node.inputs[0], "Concat") if name_of(node) == f"{DIALECT}.FlipSign" else None
@@ -156,4 +195,4 @@ def flip_parts(node: ir.Node, op: Builder) -> ir.Value | None:
 
 SIGN_RULES: list[Rule] = [unsigned, move_flips]
 RULES: list[Rule] = [dequantize_later, *integer_products.RULES, quantize_earlier]
-LAST_RULES: list[Rule] = [dequantize_for_each_user, flip_parts]
+LAST_RULES: list[Rule] = [drop_zero_point, dequantize_for_each_user, flip_parts, add_without_bytes]
