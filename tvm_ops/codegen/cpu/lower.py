@@ -10,7 +10,7 @@ import tvm
 import tvm_ffi
 from tvm import ir, s_tir, tirx
 
-from tvm_ops.codegen.cpu import llvm_faults, markers, ragged, tasks, variables
+from tvm_ops.codegen.cpu import llvm_faults, markers, ragged, shuffles, tasks, variables
 from tvm_ops.expr import dims, intrinsics
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.walk import Expr, Var, dtype_of
@@ -76,6 +76,7 @@ def lower(scheduled: tirx.PrimFunc, operands: int, symbols: list[Var], name: str
     )
     function = function.with_body(lower_steps(function.body, cpu))
     function = _run(function, tirx.transform.UnrollLoop(), tirx.transform.ConvertSSA())
+    function = function.with_body(shuffles.lower_loads(function.body, cpu))
     return Lowered(tvm.IRModule({name: function}), complaints, count, work, scratch_bytes)
 
 
