@@ -120,7 +120,7 @@ DECODER = {"vocab_size": 8000, "use_cache": False}
 MODELS = {
     "convnext_atto": lambda: classifier("convnext_atto"),
     "regnety_004": lambda: classifier("regnety_004"),
-    "resnext26": lambda: classifier("resnext26ts", 256),
+    "resnext50": lambda: classifier("resnext50_32x4d"),
     "shufflenet_v2": lambda: (torchvision.models.shufflenet_v2_x1_0(), torch.randn(1, 3, 224, 224)),
     "squeezenet": lambda: (torchvision.models.squeezenet1_1(), torch.randn(1, 3, 224, 224)),
     "mobilenetv3_small": lambda: classifier("mobilenetv3_small_100"),

@@ -9,6 +9,7 @@ from typing import Self
 from tvm import tirx
 
 from tvm_ops.expr import dims, dtypes
+from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.walk import Expr, Tensor, is_reduction
 from tvm_ops.ops import reducers
 from tvm_ops.ops.build import compute, guarded, literal
@@ -45,6 +46,10 @@ class Sliding(TiledImplementation):
     @abc.abstractmethod
     def terms(self, problem: Problem) -> tuple[Reducer, Expr, Callable[..., Expr]]:
         """The reduction, the padding's value, and the term for `(pixel, tap indices, channel vector, lane)`."""
+
+    def steps(self, problem: Problem, lane: Expr) -> tuple[Sequence[Dim], Callable[..., tuple[Sequence[Expr], Expr]]]:
+        """The extents of a lane's reduction, and the tap and the lane of the patch that each step reads."""
+        return window_of(problem).kernel, lambda *tap: (tap, lane)
 
     @classmethod
     def candidates(cls, problem: Problem) -> Iterator[Self]:
@@ -102,11 +107,14 @@ class Sliding(TiledImplementation):
         def reduce(*indices: Expr) -> Expr:
             _, _, first, (*row, strip, vector, column, lane) = split(indices)
 
-            def at_tap(*tap: Expr) -> Expr:
-                position = window.padded([*row, strip * self.strip + column], tap)
-                return term(patch(*indices[: len(tasks)], *position, vector, lane), tap, first + vector, lane)
+            extents, source = self.steps(problem, lane)
 
-            return over(combine, window.kernel, at_tap)
+            def at_step(*step: Expr) -> Expr:
+                tap, read = source(*step)
+                position = window.padded([*row, strip * self.strip + column], tap)
+                return term(patch(*indices[: len(tasks)], *position, vector, read), step, first + vector, lane)
+
+            return over(combine, extents, at_step)
 
         shape = [*tasks, *inner, vectors, self.strip, lanes]
         totals = compute(shape, reduce, "totals")

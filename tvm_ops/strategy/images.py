@@ -2,11 +2,12 @@
 
 from tvm_ops.schedules.cpu.few_filters import FewFilters
 from tvm_ops.schedules.cpu.generic import Generic
+from tvm_ops.schedules.cpu.narrow_groups import NarrowGroups
 from tvm_ops.schedules.cpu.sliding import Pooling
 from tvm_ops.schedules.cpu.transposed_convolution import PhasedConvolution
 from tvm_ops.strategy.table import register
 
-register("tvm_ops.Conv", FewFilters)
+register("tvm_ops.Conv", FewFilters, NarrowGroups)
 register("tvm_ops.ConvTranspose", PhasedConvolution)
 register("tvm_ops.LpPool", Pooling)
 

@@ -1,5 +1,6 @@
 from tests.strategy.cases.floats import convolution_case, normal, open_image, size, some, window
 from tvm_ops.schedules.cpu.few_filters import FewFilters
+from tvm_ops.schedules.cpu.narrow_groups import NarrowGroups
 from tvm_ops.schedules.cpu.transposed_convolution import PhasedConvolution
 
 
@@ -27,4 +28,12 @@ def few_filters(rng):
     return convolution_case(rng, f"{attributes}, group={groups}", x, groups * size(rng, most=3), depth, kernel)
 
 
-CASES = {FewFilters: few_filters, PhasedConvolution: phases}
+def narrow_groups(rng):
+    """Pairs of channels are narrow on every target."""
+    groups = size(rng, least=2, most=33)
+    attributes, kernel, image = window(rng, int(rng.choice([1, 2, 2])))
+    x = normal(rng, size(rng, most=2), 2 * groups, *image)
+    return convolution_case(rng, f"{attributes}, group={groups}", x, 2 * groups, 2, kernel)
+
+
+CASES = {FewFilters: few_filters, NarrowGroups: narrow_groups, PhasedConvolution: phases}
