@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import tvm_ffi
+from numpy.typing import NDArray
 from tvm import ir, s_tir, te, tirx
 
 from tvm_ops.expr import dims, dtypes
@@ -24,8 +25,9 @@ ANY_LENGTH = 1 << 56
 class Operand:
     """A tensor in memory. Kernels see a flat buffer, so a strided view costs no more than a dense tensor."""
 
-    def __init__(self, info: TensorInfo, is_constant: bool = False) -> None:
+    def __init__(self, info: TensorInfo, is_constant: bool = False, is_dense: bool = False) -> None:
         self.info, self.is_constant = info.replace(start=0), is_constant
+        self.is_dense = is_dense  # Weights of both signs, few of which are near 0. See `values.is_dense`.
         self.flat: Tensor = te.placeholder([dims.as_expr(ANY_LENGTH)], dtypes.storage(info.dtype), "buffer")
 
     @property
@@ -75,6 +77,13 @@ class Nest:
     def for_host(self) -> "Nest | None":
         """The form in which it can run while compiling, if it has one."""
         return self
+
+
+@dataclass(eq=False, kw_only=True)
+class Preparation(Nest):
+    """Weights that NumPy derives from others while compiling. It never becomes a kernel."""
+
+    derive: Callable[[NDArray[Any]], Sequence[NDArray[Any]]]  # From the first operand to those that are written.
 
 
 @dataclass
@@ -127,6 +136,15 @@ class Problem:
     def add_function(self, function: tirx.PrimFunc, operands: list[Operand], written: list[Operand]) -> None:
         """Add a nest that needs no schedule. The function's parameters are the flat buffers of `operands`."""
         self._add_nest(function, operands, written, None, "sequential")
+
+    def prepare(
+        self, weights: Operand, shapes: Sequence[Shape], derive: Callable[[NDArray[Any]], Sequence[NDArray[Any]]]
+    ) -> list[Operand]:
+        """Constants of those shapes and the type of `weights`, for what takes statistics of all their elements."""
+        written = [self.temporary(shape, weights.info.dtype) for shape in shapes]
+        description = f"{derive.__name__}{shapes}"
+        self.nests.append(Preparation(None, [weights, *written], written, {}, None, description, derive=derive))
+        return written
 
     def _add_nest(
         self,

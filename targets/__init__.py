@@ -41,6 +41,9 @@ def find_all(choice: Choice) -> list[Cpu]:
             f"one library cannot hold both {cpus[0].name} ({cpus[0].architecture}) and {other.name}"
             f" ({other.architecture}); compile one for each architecture"
         )
+    if len(cpus) > 1:
+        # Where there is a choice, a core without a target's marks is better off with the next.
+        cpus = [replace(cpu, features=cpu.features + cpu.marks, marks=()) for cpu in cpus]
     # Within an architecture, each target has all the features of those below it.
     return sorted(cpus, key=lambda cpu: -len(cpu.features))
 

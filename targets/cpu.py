@@ -21,6 +21,9 @@ class Cpu:
     cache_line: int = 64
     # A core that LLVM should order the instructions for, and all that it has beyond `llvm_cpu`.
     tuned_for: tuple[str, tuple[str, ...]] | None = None
+    # Flags that the code does not need, but that tell the cores that it is made for from others that could run it.
+    marks: tuple[str, ...] = ()
+    has_spare_adders: bool = False  # Whether it adds two vectors in the cycle in which it does two multiply-adds.
 
     @property
     def lanes(self) -> int:
@@ -55,12 +58,16 @@ _N1_EXTENSIONS = (
 # In llvm-mca's models, the order for a Neoverse N1 beats the generic one there, and suits smaller and larger cores.
 _N1 = "neoverse-n1", _N1_EXTENSIONS
 _NEON = Cpu("arm-neon", "aarch64", "generic", (), 16, 32, 32 * KIB, 512 * KIB, ("+neon",), tuned_for=_N1)
+_AVX512_VNNI = Cpu("x86-avx512-vnni", "x86_64", "x86-64-v4", _VNNI, 64, 32, 32 * KIB, 1024 * KIB, ("+avx512vnni",))
+# Only AMD has the first, and it has had the second since Zen 5.
+_ZEN5_MARKS = ("sse4a", "avx512_vp2intersect")
 
 # Within an architecture, the best target comes first.
 CPUS = {
     cpu.name: cpu
     for cpu in (
-        Cpu("x86-avx512-vnni", "x86_64", "x86-64-v4", _VNNI, 64, 32, 32 * KIB, 1024 * KIB, ("+avx512vnni",)),
+        replace(_AVX512_VNNI, name="x86-zen5", l1_bytes=48 * KIB, marks=_ZEN5_MARKS, has_spare_adders=True),
+        _AVX512_VNNI,
         Cpu("x86-avx512", "x86_64", "x86-64-v4", _X86_64_V4, 64, 32, 32 * KIB, 1024 * KIB),
         Cpu("x86-avx2", "x86_64", "x86-64-v3", _X86_64_V3, 32, 16, 32 * KIB, 512 * KIB),
         Cpu("x86-sse2", "x86_64", "x86-64", (), 16, 16, 32 * KIB, 256 * KIB),

@@ -10,11 +10,12 @@ from tvm_ops.targets.cpu import CPUS, Cpu
 
 
 def runnable() -> list[Cpu]:
-    """The targets that this machine runs, best first."""
+    """The targets that this machine runs well, best first."""
     require_linux()
     listed = re.search(r"^(?:flags|Features)\s*:(.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     features = set(listed[1].split()) if listed else set()
-    return [cpu for cpu in CPUS.values() if cpu.architecture == platform.machine() and features >= set(cpu.features)]
+    native = (cpu for cpu in CPUS.values() if cpu.architecture == platform.machine())
+    return [cpu for cpu in native if features >= {*cpu.features, *cpu.marks}]
 
 
 @functools.cache

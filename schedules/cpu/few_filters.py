@@ -3,30 +3,29 @@
 Vectors run along the channels instead, and each output is the sum of a vector's lanes.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from tvm_ops.expr import dims
 from tvm_ops.expr.walk import Expr, Tensor
 from tvm_ops.ops.build import compute
 from tvm_ops.ops.reducers import SUM, over
 from tvm_ops.schedules.cpu.convolution import DirectConvolution, is_planar
+from tvm_ops.schedules.cpu.lanes import QUAD, schedule_sum_of_lanes, sum_of_lanes
 from tvm_ops.schedules.cpu.loops import (
     OUTPUT,
     Schedule,
-    accumulate,
     below,
     clamped,
-    keep_in_registers,
     loops_of,
     run_in_parallel,
 )
+from tvm_ops.schedules.cpu.product import Factors, Grid
 from tvm_ops.schedules.cpu.tile import LOADS_PER_CYCLE, Tile
 from tvm_ops.schedules.problem import Problem
 
 _ROWS = 8  # Independent sums, to cover the latency of two FMA units.
-_NARROWEST = 4
 _MOST_FILTERS = 4
 _CYCLES_TO_ADD_LANES = 5
 
@@ -44,7 +43,7 @@ class FewFilters(DirectConvolution):
         sizes = cls.sizes(problem)
         if not dims.is_static(sizes.columns, sizes.depth[-1]) or sizes.columns > _MOST_FILTERS:
             return "it has enough filters for vectors"
-        is_whole = sizes.depth[-1] % _NARROWEST == 0 and not is_planar(problem.operands[0])
+        is_whole = sizes.depth[-1] % QUAD == 0 and not is_planar(problem.operands[0])
         return super().validate(problem) if is_whole else "the channels are no whole vectors"
 
     @classmethod
@@ -52,12 +51,15 @@ class FewFilters(DirectConvolution):
         channels = cls.sizes(problem).depth[-1]
         yield cls(Tile(_ROWS, 1, 1), 1, lanes=min(problem.target.lanes, channels & -channels))
 
+    def alternatives(self, problem: Problem) -> Mapping[str, Sequence[Any]]:
+        return {"unroll": super().alternatives(problem)["unroll"]}
+
     def cost(self, problem: Problem) -> float:
         batch, rows, columns, depth = self.sizes(problem).estimates()
         return batch * rows * columns * (depth / self.lanes * (1 + 1 / _ROWS) / LOADS_PER_CYCLE + _CYCLES_TO_ADD_LANES)
 
-    def compute(self, problem: Problem) -> Tensor:
-        sizes, factors, lanes = self.sizes(problem), self.factors(problem), self.lanes
+    def nest(self, grid: Grid, factors: Factors) -> Tensor:
+        sizes, lanes = grid.sizes, self.lanes
         blocks = dims.ceil_div(sizes.rows, _ROWS)
         shape, covered = [sizes.batch, blocks, sizes.columns, _ROWS], blocks * _ROWS
 
@@ -69,17 +71,12 @@ class FewFilters(DirectConvolution):
 
             return over(SUM, [*sizes.depth[:-1], sizes.depth[-1] // lanes], term)
 
-        sums = compute([*shape, lanes], partial, "sums")
-
-        def folded(*i: Expr) -> Expr:
-            return sum((sums(*i[:-1], i[-1] + k) for k in range(_NARROWEST, lanes, _NARROWEST)), sums(*i))
-
-        quads = compute([*shape, _NARROWEST], folded, "quads")
+        total = sum_of_lanes(compute([*shape, lanes], partial, "sums"))
 
         def finish(*i: Expr) -> Expr:
             batch, block, column, within = i
-            row, (a, b, c, d) = block * _ROWS + within, (quads(*i, dims.as_expr(k)) for k in range(_NARROWEST))
-            return factors.finish(batch, row, column, (a + c) + (b + d), below(row, sizes.rows, covered))
+            row = block * _ROWS + within
+            return factors.finish(batch, row, column, total(*i), below(row, sizes.rows, covered))
 
         return compute(shape, finish, OUTPUT)
 
@@ -87,5 +84,4 @@ class FewFilters(DirectConvolution):
         *tasks, row = loops_of(sch, OUTPUT)
         run_in_parallel(sch, tasks[:-1])
         sch.vectorize(row)
-        keep_in_registers(sch, loops_of(sch, "quads", at=tasks[-1])[-2:])
-        accumulate(sch, "sums", at=tasks[-1], tile_rank=2, unroll=self.unroll)
+        schedule_sum_of_lanes(sch, "sums", at=tasks[-1], unroll=self.unroll)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Dim, Shape
@@ -10,7 +11,7 @@ from tvm_ops.expr.walk import Expr
 from tvm_ops.ops.broadcast import broadcast_indices
 from tvm_ops.ops.build import like
 from tvm_ops.schedules import axes
-from tvm_ops.schedules.cpu.product import Factors, Product, Sizes
+from tvm_ops.schedules.cpu.product import Factors, Grid, Product, Sizes
 from tvm_ops.schedules.cpu.tile import Panels
 from tvm_ops.schedules.problem import Problem, decline_unless_float32
 from tvm_ops.targets import Cpu
@@ -40,7 +41,7 @@ class MatMul(Product):
         depth, columns = problem.inputs[1].shape[-2:]
         return Sizes(dims.product(batch), dims.product(rows), columns, (depth,))
 
-    def emit(self, problem: Problem) -> None:
+    def parts(self, problem: Problem) -> list[tuple[Self, Grid]]:
         """Where open rows meet weights that stream from memory, add a nest for one row, as a decoder's steps have.
 
         A whole tile's arithmetic takes longer than loading the weights, and one row's does not. Both read one packing.
@@ -48,11 +49,9 @@ class MatMul(Product):
         sizes, weights = self.sizes(problem), problem.inputs[1]
         is_streamed = weights.is_constant and weights.info.nbytes > problem.target.l2_bytes
         if not is_streamed or dims.decide(is_single := sizes.rows == 1) is not None:
-            super().emit(problem)
-            return
-        factors, single = self.factors(problem), replace(self, tile=replace(self.tile, rows=1))
-        problem.add(self.nest(sizes, factors, sizes.rows != 1), self.schedule, self)
-        problem.add(single.nest(replace(sizes, rows=1), factors, is_single), single.schedule, single)
+            return super().parts(problem)
+        single = replace(self, tile=replace(self.tile, rows=1), slabs=1)
+        return [(self, self.grid(sizes, sizes.rows != 1)), (single, single.grid(replace(sizes, rows=1), is_single))]
 
     def readers(self, problem: Problem) -> tuple[Callable[..., Expr], Callable[..., Expr]]:
         """Each matrix's element, by its own indices."""

@@ -14,7 +14,7 @@ from tvm_ops.expr.walk import Expr
 from tvm_ops.ops.packed import code_at
 from tvm_ops.schedules import axes
 from tvm_ops.schedules.cpu.product import Factors, Product, Sizes
-from tvm_ops.schedules.cpu.tile import FMAS_PER_CYCLE, Panels
+from tvm_ops.schedules.cpu.tile import FMAS_PER_CYCLE, Panels, Visit
 from tvm_ops.schedules.problem import Problem, decline_unless_float32
 
 _WORD_BYTES = 4
@@ -34,8 +34,8 @@ class _Dequantized:
     def at(self, panel: Sequence[Dim], k: Sequence[Dim], column: Dim) -> Expr:
         return self._weight(self.words.at(panel, k[:2], column), panel, k, column)
 
-    def streamed(self, panel: Sequence[Dim], k: Sequence[Dim], column: Dim, visit: Dim, visits: Dim) -> Expr:
-        return self._weight(self.words.streamed(panel, k[:2], column, visit, visits), panel, k, column)
+    def streamed(self, panel: Sequence[Dim], k: Sequence[Dim], column: Dim, visit: Visit) -> Expr:
+        return self._weight(self.words.streamed(panel, k[:2], column, visit), panel, k, column)
 
     def _weight(self, word: Expr, panel: Sequence[Dim], k: Sequence[Dim], column: Dim) -> Expr:
         scale, zero = (cast(each.at(panel, k[:1], column), "float32") for each in (self.scales, self.zeros))

@@ -1,17 +1,20 @@
 """The nest of a matrix product. MatMul and direct convolution differ only in how they address its operands."""
 
 import abc
+import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import add
 from typing import Any, Self
 
 from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Dim, Shape
 from tvm_ops.expr.walk import Expr, Tensor
-from tvm_ops.ops.build import compute
+from tvm_ops.ops.build import at, compute, replaced
 from tvm_ops.schedules.cpu.loops import (
     OUTPUT,
+    Loop,
     Schedule,
     balanced,
     below,
@@ -24,18 +27,21 @@ from tvm_ops.schedules.cpu.tile import (
     DRAM_BYTES_PER_CYCLE,
     Packed,
     Tile,
+    Visit,
     multiply,
     register_tiles,
     schedule_multiply,
     stays_narrow,
 )
-from tvm_ops.schedules.problem import Problem, TiledImplementation
+from tvm_ops.schedules.problem import Implementation, Problem
 from tvm_ops.schedules.sizes import named
+from tvm_ops.targets import Cpu
 
 # In bytes of prefetched weights, for a byte of activations that another core has written.
 _PRICE_OF_SHARING = 4
 # With fewer, a thread would use up the weights faster than L3 delivers them.
 _FEWEST_HALVED_ROWS = 48
+_SLAB_SHARE, _MOST_SLABS = 0.2, 8
 
 
 @dataclass(frozen=True)
@@ -60,12 +66,54 @@ class Factors:
 
 
 @dataclass(frozen=True)
-class Product(TiledImplementation):
+class Grid:
+    """The tiles that cover a product. Each is a task, with the indices (batch, block, panel, step in the block)."""
+
+    sizes: Sizes
+    tile: Tile
+    blocks: Dim
+    steps: Dim
+    runs: Any = True  # It has no tasks unless this condition holds.
+
+    @property
+    def panels(self) -> Dim:
+        return dims.ceil_div(self.sizes.columns, self.tile.columns)
+
+    @property
+    def tasks(self) -> list[Dim]:
+        return [self.sizes.batch, dims.choose(self.runs, self.blocks, 0), self.panels, self.steps]
+
+    @property
+    def covered_rows(self) -> Dim:
+        return dims.simplify(self.blocks * self.steps * self.tile.rows)
+
+    def row(self, task: Sequence[Expr], within: Expr) -> Dim:
+        return (task[1] * self.steps + task[3]) * self.tile.rows + within
+
+    def readable(self, row: Dim) -> Dim:
+        return clamped(row, self.sizes.rows, self.covered_rows)
+
+    def output(self, factors: Factors, sums: Callable[..., Expr]) -> Tensor:
+        """The last stage, which finishes `sums(*task, row, vector, lane)`."""
+
+        def finish(*indices: Expr) -> Expr:
+            *task, within, vector, lane = indices
+            row, column = self.row(task, within), task[2] * self.tile.columns + vector * self.tile.lanes + lane
+            exists = below(row, self.sizes.rows, self.covered_rows)
+            exists += below(column, self.sizes.columns, self.panels * self.tile.columns)
+            return factors.finish(task[0], row, column, sums(*indices), exists)
+
+        return compute([*self.tasks, *self.tile.shape], finish, OUTPUT)
+
+
+@dataclass(frozen=True)
+class Product(Implementation):
     """Tasks are tiles. They run through a block of rows for one panel of columns, then on to the next panel."""
 
     tile: Tile
     block: int  # The most tiles in a block of rows.
     halves_from: int | None = field(default=None, kw_only=True)  # The rows from which blocks come in pairs.
+    slabs: int = field(default=1, kw_only=True)  # A block runs through so many parts of the depth, one by one.
     unroll: int = field(default=4, kw_only=True)  # The most steps in a turn of the inner loop.
 
     @classmethod
@@ -76,6 +124,10 @@ class Product(TiledImplementation):
     def factors(self, problem: Problem) -> Factors: ...
 
     @classmethod
+    def tiles(cls, cpu: Cpu, sizes: Sizes) -> Iterator[Tile]:
+        return register_tiles(cpu, sizes.rows, sizes.columns)
+
+    @classmethod
     def candidates(cls, problem: Problem) -> Iterator[Self]:
         sizes, cpu = cls.sizes(problem), problem.target
         _, rows, columns, depth = sizes.estimates()
@@ -83,12 +135,36 @@ class Product(TiledImplementation):
         # dearer than prefetched weights, so given enough rows each thread keeps its own from layer to layer.
         row_length = dims.estimate(sizes.depth[-1]) + columns
         halves_from = max(_FEWEST_HALVED_ROWS, depth * columns // (_PRICE_OF_SHARING * row_length))
-        for tile in register_tiles(cpu, sizes.rows, sizes.columns):
+        for tile in cls.tiles(cpu, sizes):
             # Small weights stay in L2. Large ones are read once for as many rows as L2 holds.
             if 4 * depth * columns <= cpu.l2_bytes // 2 and rows >= columns // 2:
                 yield cls(tile, 1)
             else:
-                yield cls(tile, max(64, cpu.l2_bytes // (4 * depth * tile.rows)), halves_from=halves_from)
+                # A slab and the next one, which is being prefetched, must share L2 with the rows.
+                wanted = 4 * depth * tile.columns / (cpu.l2_bytes * _SLAB_SHARE) if rows > 2 * tile.rows else 1
+                slabs = min(cls.slab_counts(sizes), key=lambda count: (count < wanted, abs(count - wanted)))
+                block = max(64, cpu.l2_bytes // (4 * depth * tile.rows))
+                yield cls(tile, block, halves_from=halves_from, slabs=slabs)
+
+    @classmethod
+    def slab_counts(cls, sizes: Sizes) -> list[int]:
+        outermost = sizes.depth[_outermost(sizes.depth)]
+        return [n for n in range(1, _MOST_SLABS + 1) if outermost % n == 0] if dims.is_static(*sizes.depth) else [1]
+
+    def alternatives(self, problem: Problem) -> Mapping[str, Sequence[Any]]:
+        tiles = math.ceil(dims.estimate(self.sizes(problem).rows) / self.tile.rows)
+        blocks = [*(count for count in (1, 4, 16, 64) if count < tiles), tiles]
+        slabs = self.slab_counts(self.sizes(problem)) if self.slabs > 1 else []
+        return {"block": blocks, "halves_from": (None, 0), "slabs": slabs, "unroll": (2, 4, 8)}
+
+    def parts(self, problem: Problem) -> list[tuple[Self, Grid]]:
+        """The nests between which a call chooses by its sizes."""
+        return [(self, self.grid(self.sizes(problem)))]
+
+    def emit(self, problem: Problem) -> None:
+        factors = self.factors(problem)
+        for product, grid in self.parts(problem):
+            problem.add(product.nest(grid, factors), product.schedule, product)
 
     def blocks(self, rows: Dim) -> tuple[Dim, Dim]:
         """How many blocks the rows make, and the tiles in each."""
@@ -103,48 +179,67 @@ class Product(TiledImplementation):
         batch, rows, columns, depth = self.sizes(problem).estimates()
         rows = math.prod(self.blocks(rows)) * self.tile.rows
         weights = 4 * depth * math.ceil(columns / self.tile.columns) * self.tile.columns
-        # A panel and the next one, which is being prefetched, must share L2 with the rows.
-        crowding = 1.03 if 4 * depth * self.tile.columns > problem.target.l2_bytes * 0.4 else 1
-        computing = crowding * self.tile.cycles(rows, columns, depth)
+        crowding = 1.03 if 4 * depth * self.tile.columns / self.slabs > problem.target.l2_bytes * 0.4 else 1
+        computing = crowding * self.cycles(problem.target, rows, columns, depth)
         if stays_narrow(problem.operands[1], problem.target):
             # Each tile widens each vector of weights, in about a cycle, on a unit that would multiply.
             computing += math.ceil(rows / self.tile.rows) * math.ceil(columns / self.tile.lanes) * depth
         return batch * overlapped(computing, weights / DRAM_BYTES_PER_CYCLE)
 
-    def compute(self, problem: Problem) -> Tensor:
-        return self.nest(self.sizes(problem), self.factors(problem))
+    def cycles(self, cpu: Cpu, rows: int, columns: int, depth: int) -> float:
+        """The modelled time of the arithmetic."""
+        return self.tile.cycles(rows, columns, depth)
 
-    def nest(self, sizes: Sizes, factors: Factors, runs: Any = True) -> Tensor:
-        """It has no tasks unless the condition `runs` holds."""
-        tile = self.tile
-        blocks, tiles = self.blocks(sizes.rows)
-        panels = dims.ceil_div(sizes.columns, tile.columns)
-        tasks = [sizes.batch, dims.choose(runs, blocks, 0), panels, tiles]
-        covered_rows = dims.simplify(blocks * tiles * tile.rows)
+    def grid(self, sizes: Sizes, runs: Any = True) -> Grid:
+        return Grid(sizes, self.tile, *self.blocks(sizes.rows), runs)
 
+    def right(self, grid: Grid, factors: Factors, task: Sequence[Expr], k: Sequence[Dim], column: Dim) -> Expr:
+        batch, _, panel, step = task
+        where = [*factors.matrix(batch), panel]
+        if self.block == 1:
+            return factors.right.at(where, k, column)
+        return factors.right.streamed(where, k, column, Visit(step, grid.steps, self.slabs))
+
+    def nest(self, grid: Grid, factors: Factors) -> Tensor:
         def pair(task: Sequence[Expr], row: Expr, column: Expr, k: Sequence[Expr]) -> tuple[Expr, Expr]:
-            batch, block, panel, step = task
-            left = factors.left(batch, clamped((block * tiles + step) * tile.rows + row, sizes.rows, covered_rows), k)
-            where = [*factors.matrix(batch), panel]
-            if self.block == 1:
-                return left, factors.right.at(where, k, column)
-            return left, factors.right.streamed(where, k, column, step, tiles)
+            left = factors.left(task[0], grid.readable(grid.row(task, row)), k)
+            return left, self.right(grid, factors, task, k, column)
 
-        sums = multiply("sums", tasks, tile, sizes.depth, pair)
+        return grid.output(factors, self.sums(grid, grid.sizes.depth, pair))
 
-        def finish(*indices: Expr) -> Expr:
-            batch, block, panel, step, within, vector, lane = indices
-            row, column = (block * tiles + step) * tile.rows + within, panel * tile.columns + vector * tile.lanes + lane
-            exists = below(row, sizes.rows, covered_rows) + below(column, sizes.columns, panels * tile.columns)
-            return factors.finish(batch, row, column, sums(*indices), exists)
+    def sums(self, grid: Grid, depth: Sequence[Dim], pair: Callable[..., tuple[Expr, Expr]]) -> Callable[..., Expr]:
+        """As `multiply` on the grid's tasks, slab by slab."""
+        if self.slabs == 1:
+            return multiply("sums", grid.tasks, self.tile, depth, pair)  # type: ignore[no-any-return]
+        axis, (*outer, steps) = _outermost(depth), grid.tasks
+        thickness = depth[axis] // self.slabs
 
-        return compute([*tasks, *tile.shape], finish, OUTPUT)
+        def in_slab(place: Sequence[Expr], row: Expr, column: Expr, k: Sequence[Expr]) -> tuple[Expr, Expr]:
+            *panel, slab, step = place
+            return pair([*panel, step], row, column, replaced(k, axis, slab * thickness + k[axis]))
+
+        sums = multiply("sums", [*outer, self.slabs, steps], self.tile, replaced(depth, axis, thickness), in_slab)
+        partials = compute(sums.shape, sums, "partials")
+        return lambda *i: functools.reduce(add, (at(partials, *i[:3], slab, *i[3:]) for slab in range(self.slabs)))
 
     def schedule(self, sch: Schedule) -> None:
+        self.schedule_tiles(sch, parallel=4)
+
+    def schedule_tiles(self, sch: Schedule, parallel: int) -> list[Loop]:
+        """Return the loops over the grid's tasks, of which at most the first `parallel` are shared out."""
         *tasks, row, vector, lane = loops_of(sch, OUTPUT)
-        run_in_parallel(sch, tasks)
         keep_in_registers(sch, [row, vector, lane])
-        schedule_multiply(sch, "sums", at=tasks[-1], unroll=self.unroll)
+        step = tasks[-1]
+        if self.slabs > 1:
+            *_, step, row, vector, lane = loops_of(sch, "partials", at=tasks[2])
+            keep_in_registers(sch, [row, vector, lane])
+        run_in_parallel(sch, tasks[: min(parallel, 3 if self.slabs > 1 else 4)])
+        schedule_multiply(sch, "sums", at=step, unroll=self.unroll)
+        return tasks
+
+
+def _outermost(depth: Sequence[Dim]) -> int:
+    return next((axis for axis, size in enumerate(depth) if not dims.is_constant(size, 1)), 0)
 
 
 def overlapped(computing: float, loading: float) -> float:

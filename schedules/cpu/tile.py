@@ -97,12 +97,21 @@ def schedule_multiply(sch: Schedule, name: str, at: Loop, unroll: int = 4) -> No
     accumulate(sch, name, at, tile_rank=3, unroll=unroll)
 
 
+@dataclass(frozen=True)
+class Visit:
+    """One of the `count` tiles that read the same weights in a row: a panel, or one of its `slabs` along the depth."""
+
+    index: Dim
+    count: Dim
+    slabs: int = 1
+
+
 class Packed(Protocol):
     """What a tile reads its vectors from."""
 
     def at(self, panel: Sequence[Dim], k: Sequence[Dim], column: Dim) -> Expr: ...
 
-    def streamed(self, panel: Sequence[Dim], k: Sequence[Dim], column: Dim, visit: Dim, visits: Dim) -> Expr: ...
+    def streamed(self, panel: Sequence[Dim], k: Sequence[Dim], column: Dim, visit: Visit) -> Expr: ...
 
 
 @dataclass(frozen=True)
@@ -139,15 +148,17 @@ class Panels:
     def at(self, panel: Sequence[Dim], k: Sequence[Dim], column: Dim) -> Expr:
         return self.buffer(*panel, *k, column)
 
-    def streamed(self, panel: Sequence[Dim], k: Sequence[Dim], column: Dim, visit: Dim, visits: Dim) -> Expr:
-        """An element, on one of the `visits` that a panel gets in a row, each of which prefetches part of the next.
+    def streamed(self, panel: Sequence[Dim], k: Sequence[Dim], column: Dim, visit: Visit) -> Expr:
+        """An element. Each visit to a slab prefetches part of the next.
 
-        Otherwise the first tile of each panel waits for memory, and the memory idles during the others.
+        Otherwise the first tile of each slab waits for memory, and the memory idles during the others.
         """
         *depth, width = self.buffer.shape[-self.depth_rank - 1 :]
-        steps, share = dims.product(depth), dims.ceil_div(width, visits)
-        start = dims.ravel([*panel, *[0] * (self.depth_rank + 1)], self.buffer.shape) + steps * width
-        ahead = start + (visit * steps + dims.ravel(k, depth)) * share
+        steps, share = dims.simplify(dims.product(depth) // visit.slabs), dims.ceil_div(width, visit.count)
+        step = dims.ravel(k, depth)
+        slab, step = dims.unravel(step, [visit.slabs, steps]) if visit.slabs > 1 else (0, step)
+        start = dims.ravel([*panel, *[0] * (self.depth_rank + 1)], self.buffer.shape) + (slab + 1) * steps * width
+        ahead = start + (visit.index * steps + step) * share
         per_line = self.cache_line // self.buffer.info.itemsize
         lines = range(0, share if isinstance(share, int) else per_line, per_line)
         places = [self.buffer.flat(dims.as_expr(ahead + line)) for line in lines]

@@ -25,7 +25,15 @@ from tvm_ops.schedules.cpu.loops import (
     run_in_parallel,
 )
 from tvm_ops.schedules.cpu.product import overlapped
-from tvm_ops.schedules.cpu.tile import DRAM_BYTES_PER_CYCLE, Panels, Tile, multiply, register_tiles, schedule_multiply
+from tvm_ops.schedules.cpu.tile import (
+    DRAM_BYTES_PER_CYCLE,
+    Panels,
+    Tile,
+    Visit,
+    multiply,
+    register_tiles,
+    schedule_multiply,
+)
 from tvm_ops.schedules.problem import Problem, TiledImplementation, decline_unless_float32
 from tvm_ops.schedules.sizes import named
 
@@ -119,7 +127,7 @@ class Winograd(TiledImplementation):
         def pair(place: Sequence[Expr], row: Expr, column: Expr, k: Sequence[Expr]) -> tuple[Expr, Expr]:
             (block, panel), (y, x, step) = block_and_panel(place), place[2:]
             sample = inputs(block, step * tile.rows + row, k[0], y, x, k[1])
-            return sample, weights.streamed([panel, y, x], k, column, step, tiles)
+            return sample, weights.streamed([panel, y, x], k, column, Visit(step, tiles))
 
         sums = multiply("sums", [*tasks, size, size, tiles], tile, [vectors, lanes], pair)
         products = compute(sums.shape, sums, "products")

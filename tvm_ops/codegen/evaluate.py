@@ -19,7 +19,7 @@ from tvm_ops.graph.calls import Call
 from tvm_ops.graph.fuse import Group
 from tvm_ops.graph.values import Array
 from tvm_ops.runtime.library import Library
-from tvm_ops.schedules.problem import Nest, Operand
+from tvm_ops.schedules.problem import Nest, Operand, Preparation
 
 
 class Evaluator:
@@ -62,9 +62,13 @@ class Evaluator:
         return memory[nest.written[0]]
 
     def _run_all(self, nests: list[Nest], memory: dict[Operand, Array], label: str) -> None:
-        for nest, started in [(nest, self.prepare(nest)) for nest in nests]:
+        started = {nest: self.prepare(nest) for nest in nests if not isinstance(nest, Preparation)}
+        for nest in nests:
+            if isinstance(nest, Preparation):
+                memory.update(zip(nest.written, map(_dense, nest.derive(memory[nest.operands[0]]))))
+                continue
             memory |= {operand: _empty(operand.info) for operand in nest.written if operand not in memory}
-            kernel = started.result()
+            kernel = started[nest].result()
             if status := self._run(kernel, [memory[operand] for operand in nest.operands]):
                 if not nest.retry:
                     raise Error(f"{label}: {kernel.complaints[status - 1]}")

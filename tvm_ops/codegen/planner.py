@@ -4,6 +4,7 @@ import functools
 import itertools
 from collections.abc import Sequence
 
+import numpy as np
 import onnx_ir as ir
 
 from tvm_ops import strategy
@@ -23,7 +24,7 @@ from tvm_ops.graph.calls import Call
 from tvm_ops.graph.fuse import Group, copy_group, fuse
 from tvm_ops.graph.symbols import requirements_of
 from tvm_ops.ops.registry import Pattern
-from tvm_ops.schedules.problem import Nest, Operand
+from tvm_ops.schedules.problem import Nest, Operand, Preparation
 from tvm_ops.targets import Cpu
 
 
@@ -182,6 +183,9 @@ class Planner:
     def _launches(self, origin: Origin, nests: list[Nest], places: dict[Operand, Place]) -> list[Launch]:
         launches = []
         for nest in nests:
+            if isinstance(nest, Preparation):
+                self._derive(nest, places)
+                continue
             if not nest.symbols and (on_host := nest.for_host()) and self._precompute(origin.group, on_host, places):
                 continue
             places |= {operand: Place.temporary(operand.info) for operand in nest.written if operand not in places}
@@ -189,6 +193,17 @@ class Planner:
             retry = self._launches(origin, nest.retry, places)
             launches.append(Launch(kernel, bound, [*nest.symbols.values()], origin, nest.description, retry))
         return launches
+
+    def _derive(self, nest: Preparation, places: dict[Operand, Place]) -> None:
+        """The results lie one after another in one buffer, so that they are computed once."""
+        source = places[nest.operands[0]].buffer
+        assert isinstance(source, Weights)
+        *starts, size = itertools.accumulate((each.info.size for each in nest.written), initial=0)
+        joined = Weights(
+            size * nest.written[0].info.itemsize, lambda: np.concatenate(nest.derive(source.elements()), axis=None)
+        )
+        joined = self._precomputed.setdefault((nest.description, source), joined)
+        places |= {each: Place(joined, each.info.replace(start=start)) for each, start in zip(nest.written, starts)}
 
     def _precompute(self, group: Group, nest: Nest, places: dict[Operand, Place]) -> bool:
         """Turn a nest that fills a temporary from weights alone, as packing does, into weights."""

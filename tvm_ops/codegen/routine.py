@@ -14,6 +14,7 @@ from tvm_ops.expr.tensor_info import TensorInfo
 from tvm_ops.expr.walk import identity, is_expr
 from tvm_ops.graph import calls, values
 from tvm_ops.graph.fuse import Group
+from tvm_ops.ops.registry import Pattern
 from tvm_ops.ops.trace import Stored
 from tvm_ops.schedules import sizes
 from tvm_ops.schedules.problem import Nest, Operand, Problem, Result
@@ -40,7 +41,10 @@ def define(group: Group, layouts: Sequence[TensorInfo], target: Cpu) -> Routine:
 def pose(group: Group, layouts: Sequence[TensorInfo], target: Cpu) -> Problem:
     """Compose the operators' own tensor expressions."""
     ends = [*group.inputs, *group.outputs]
-    operands = {value: Operand(info, values.is_constant(value)) for value, info in zip(group.inputs, layouts)}
+    dense = _dense_weights(group)
+    operands = {
+        value: Operand(info, values.is_constant(value), value in dense) for value, info in zip(group.inputs, layouts)
+    }
     destinations = [Operand(info) for info in layouts[len(operands) : len(ends)]]
     tensors = {value: Stored.placeholder(operand.info) for value, operand in operands.items()}
     sources: dict[int, Reader] = {identity(tensors[value].tensor): each.stored for value, each in operands.items()}
@@ -57,6 +61,13 @@ def pose(group: Group, layouts: Sequence[TensorInfo], target: Cpu) -> Problem:
         buffers=[*operands.values(), *destinations],
         symbols={symbol: symbol for symbol in itertools.chain(*symbols)},
     )
+
+
+def _dense_weights(group: Group) -> list[ir.Value]:
+    """Only an anchor's weights are looked at, as a constant that is folded has to be computed for that."""
+    anchor = group.anchor
+    is_product = anchor is not None and anchor.operator.pattern == Pattern.ANCHOR
+    return [*filter(values.is_dense, anchor.tensors[1:])] if anchor and is_product else []
 
 
 def signature(group: Group, layouts: Sequence[TensorInfo]) -> object:
@@ -81,5 +92,6 @@ def signature(group: Group, layouts: Sequence[TensorInfo]) -> object:
             [(id(call.operator), call.arguments, sorted(call.attributes.items())) for call in group.calls],
             [(info.dtype, info.shape, info.steps) for info in layouts],
             group.outputs,
+            _dense_weights(group),
         ]
     )

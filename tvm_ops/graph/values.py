@@ -14,6 +14,7 @@ from tvm_ops.expr.walk import Expr
 Array: TypeAlias = npt.NDArray[Any]
 # Tensors up to this size may hold sizes, and have their elements followed one by one.
 MOST_NUMBERS = 64
+_FEWEST_DENSE = 1024
 
 
 class Builder(Protocol):
@@ -53,6 +54,23 @@ def set_constant(value: ir.Value, known: TensorInfo, elements: Callable[[], Arra
 
 def set_array(value: ir.Value, array: Array) -> None:
     set_constant(value, TensorInfo(array.shape, str(array.dtype)), lambda: array)
+
+
+def is_dense(value: ir.Value) -> bool:
+    """Whether it is a float32 constant like trained weights: of both signs, and with few elements near 0.
+
+    Sums over such weights cancel, so their error goes by the norms of the factors, however they are computed. That is
+    not so for a matrix that selects, masks or averages.
+    """
+    if not is_constant(value) or info(value).dtype != "float32" or info(value).size < _FEWEST_DENSE:
+        return False
+    if "is_dense" not in value.meta:
+        array = constant(value)
+        sample = array.flat[np.random.default_rng(0).integers(array.size, size=_FEWEST_DENSE)].astype(np.float64)
+        ranked = np.sort(sample)
+        low, high = ranked[len(ranked) // 4], ranked[-len(ranked) // 4]
+        value.meta["is_dense"] = bool(min(-low, high) > np.abs(sample).mean() / 16)
+    return bool(value.meta["is_dense"])
 
 
 def scalar(value: ir.Value | None) -> float | None:

@@ -3,14 +3,15 @@
 from tvm_ops.schedules.cpu.attention import Attention
 from tvm_ops.schedules.cpu.convolution import DirectConvolution
 from tvm_ops.schedules.cpu.matmul import MatMul
+from tvm_ops.schedules.cpu.paired import PairedConvolution, PairedMatMul
 from tvm_ops.schedules.cpu.sliding import DepthwiseConvolution, Pooling
 from tvm_ops.schedules.cpu.transpose import Transpose
 from tvm_ops.schedules.cpu.winograd import Winograd
 from tvm_ops.strategy.table import register
 
-register("MatMul", MatMul)
+register("MatMul", MatMul, PairedMatMul)
 register("Transpose", Transpose)
 register("tvm_ops.Attention", Attention)
 register("tvm_ops.AveragePool", Pooling)
-register("tvm_ops.Conv", DirectConvolution, DepthwiseConvolution, Winograd)
+register("tvm_ops.Conv", DirectConvolution, DepthwiseConvolution, Winograd, PairedConvolution)
 register("tvm_ops.MaxPool", Pooling)

@@ -6,6 +6,7 @@ from tvm_ops.schedules.cpu.convolution import DirectConvolution
 from tvm_ops.schedules.cpu.elementwise import Elementwise
 from tvm_ops.schedules.cpu.generic import Generic
 from tvm_ops.schedules.cpu.matmul import MatMul
+from tvm_ops.schedules.cpu.paired import PairedConvolution, PairedMatMul
 from tvm_ops.schedules.cpu.reduction import Reduction
 from tvm_ops.schedules.cpu.sliding import DepthwiseConvolution, Pooling
 from tvm_ops.schedules.cpu.transpose import Transpose
@@ -85,6 +86,20 @@ def matmul(rng):
     return case | ({"inputs": {"a": a}, "b": b} if rng.integers(2) else {"inputs": {"a": a, "b": b}})
 
 
+def paired_matmul(rng):
+    depth, columns = int(rng.choice([48, 49, 64, 67, 100, 130, 391])), size(rng, least=24)
+    a = normal(rng, *some(rng, [1, 2, 3], rng.integers(2)), size(rng), depth)
+    case = {"body": "p = MatMul(a, b) y = Add(p, c)", "b": normal(rng, depth, columns), "c": normal(rng, columns)}
+    return case | {"inputs": {"a": a}, "open_shapes": {"a": [*a.shape[:-2], "rows", depth]}}
+
+
+def paired_convolution(rng):
+    attributes, kernel, image = window(rng, int(rng.choice([1, 2, 2])))
+    depth = int(rng.choice([48, 64, 80]))
+    x = normal(rng, size(rng, most=2), depth, *image)
+    return convolution_case(rng, attributes, x, size(rng, least=24), depth, kernel)
+
+
 def attention(rng):
     batch, heads, queries, keys = size(rng, most=2), size(rng, most=3), size(rng), size(rng)
     depth, width = size(rng, most=67), size(rng, most=67)
@@ -143,6 +158,8 @@ CASES = {
     Elementwise: elementwise,
     Generic: generic,
     MatMul: matmul,
+    PairedConvolution: paired_convolution,
+    PairedMatMul: paired_matmul,
     Pooling: pooling,
     Reduction: reduction,
     Transpose: transpose,

@@ -39,7 +39,8 @@ def lower_prefetches(body: tirx.Stmt, cache_line: int) -> tirx.Stmt:
             return call.args[0]
 
         inner = tvm_ffi.structural_map(loop.body, (ir.Call, take))
-        return with_body(loop, tirx.stmt_seq(*map(_prefetch, places), inner))
+        distinct = {tvm_ffi.StructuralKey(place): place for place in places}
+        return with_body(loop, tirx.stmt_seq(*map(_prefetch, distinct.values()), inner))
 
     if not any(call.op.name == markers.PREFETCH for call in find_all(body, ir.Call)):
         return body

@@ -24,6 +24,7 @@ int tvm_ops_cpu_has(const char *feature) {
       {"avx512f", 7, EBX, 16, ZMM_STATE}, {"avx512dq", 7, EBX, 17, ZMM_STATE},
       {"avx512cd", 7, EBX, 28, ZMM_STATE}, {"avx512bw", 7, EBX, 30, ZMM_STATE},
       {"avx512vl", 7, EBX, 31, ZMM_STATE}, {"avx512_vnni", 7, ECX, 11, ZMM_STATE},
+      {"sse4a", 0x80000001, ECX, 6, 0},   {"avx512_vp2intersect", 7, EDX, 8, ZMM_STATE},
   };
   unsigned words[4], saved = 0, high;
   __cpuid(1, words[EAX], words[EBX], words[ECX], words[EDX]);
