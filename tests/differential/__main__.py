@@ -14,6 +14,7 @@ import onnx
 
 import tvm_ops.codegen.pipeline  # noqa: F401  Before the fork, so that a new worker starts warm.
 from tests.differential import generate, judge
+from tests.differential.nesting import nested
 from tests.differential.shrink import shrink
 
 _LONGEST_SECONDS = 600
@@ -28,8 +29,9 @@ def examine(seed, options):
         fault = shrink(fault, lambda case: judge.first_fault([case], target))
     if options.keep:
         options.keep.mkdir(parents=True, exist_ok=True)
-        onnx.save(fault.case.model, options.keep / f"{seed}.onnx")
-        np.savez(options.keep / f"{seed}.npz", **fault.case.feeds)
+        model, feeds = nested(fault.case)
+        onnx.save(model, options.keep / f"{seed}.onnx")
+        np.savez(options.keep / f"{seed}.npz", **feeds)
     return fault.kind, f" on {target.name}: {fault.detail}\n{fault.case}"
 
 

@@ -9,6 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from tests.differential import undefined
+from tests.differential.nesting import nested
 from tvm_ops import Error
 from tvm_ops.cli import reference
 
@@ -39,10 +40,12 @@ class Value:
 class Case:
     model: onnx.ModelProto
     feeds: dict
+    nested: frozenset = frozenset()  # The results of the last nodes, if we compile those as the body of a node.
+    is_loop: bool = False
 
     def __str__(self):
         """The model as text, without its larger constants' elements."""
-        return re.sub(r"\{[^{}\n]{80,}\}", "{...}", onnx.printer.to_text(self.model))
+        return re.sub(r"\{[^{}\n]{80,}\}", "{...}", onnx.printer.to_text(nested(self)[0]))
 
 
 def port(name, array, shape=None):

@@ -1,14 +1,15 @@
 """The graph of a seed, and further inputs for it."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from tests.differential import images, operators, patterns, quantized
-from tests.differential.draft import Case, Draft
+from tests.differential import images, neighbours, operators, patterns, quantized
+from tests.differential.draft import Draft
 from tvm_ops.targets.host import runnable
 
-_STEPS = operators.STEPS | images.STEPS | patterns.STEPS | quantized.STEPS
+_STEPS = operators.STEPS | images.STEPS | neighbours.STEPS | patterns.STEPS | quantized.STEPS
 _DTYPES = {"float32": 40, "float16": 3, "float64": 1, "int32": 2, "int64": 2, "uint8": 3, "int8": 2}
 _OPSETS = {11: 1, 13: 2, 17: 3, 19: 2, 22: 4}
 
@@ -39,7 +40,9 @@ def graph(seed):
         if result := g.attempt(_weighted(rng, _STEPS), x):
             values.append(result)
     is_open = g.chance(0.3)
-    return g.case({size for size in values[0].shape if is_open and g.chance(0.6)})
+    case = g.case({size for size in values[0].shape if is_open and g.chance(0.6)})
+    last_nodes = g.nodes[g.between(0, len(g.nodes) - 1) :] if g.chance(0.1) else []
+    return replace(case, nested=frozenset(name for node in last_nodes for name in node.output), is_loop=g.chance(0.5))
 
 
 def with_specials(case, rng):
@@ -49,7 +52,7 @@ def with_specials(case, rng):
         if array.dtype.kind == "f" and array.size > 1 and rng.random() < 0.7:
             specials = rng.choice([np.nan, np.inf, -np.inf, 0.0, -0.0, 100, -100], rng.integers(1, 4))
             array.flat[rng.integers(array.size, size=len(specials))] = specials
-    return Case(case.model, feeds)
+    return replace(case, feeds=feeds)
 
 
 def with_other_sizes(case, rng):
@@ -63,7 +66,7 @@ def with_other_sizes(case, rng):
             for dim, size in zip(port.type.tensor_type.shape.dim, case.feeds[port.name].shape)
         ]
         feeds[port.name] = np.resize(case.feeds[port.name], shape)
-    return Case(case.model, feeds)
+    return replace(case, feeds=feeds)
 
 
 def cases(seed):

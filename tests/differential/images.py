@@ -86,7 +86,9 @@ def resize(g, x):
     require(min(scales * x.shape) >= 1 and not (scales * x.shape % 1).any())
     coordinates = g.choice("half_pixel", "asymmetric", "pytorch_half_pixel")
     mode = g.choice("nearest", "linear")
-    return g.op("Resize", x, np.zeros(0, np.float32), scales, mode=mode, coordinate_transformation_mode=coordinates)
+    none = np.zeros(0, np.float32)
+    wanted = (scales,) if g.chance(0.7) else (none if g.opset < 13 else None, (scales * x.shape).astype(np.int64))
+    return g.op("Resize", x, none, *wanted, mode=mode, coordinate_transformation_mode=coordinates)
 
 
 def blocks(g, x):
@@ -131,7 +133,7 @@ def residual(g, x):
 def shuffle(g, x):
     x = convolution(g, x)
     batch, channels, *pixels = x.shape
-    groups = g.choice(*factors(channels))
+    groups = g.choice(*factors(channels), *factors(channels)[1:-1] * 4)
     parts = g.op("Reshape", x, [batch, groups, channels // groups, *pixels])
     order = g.choice([0, 2, 1, *range(3, parts.ndim)], [0, *(1 + g.rng.permutation(parts.ndim - 1))])
     turned = g.op("Transpose", parts, perm=order)
@@ -147,6 +149,6 @@ def group_norm(g, x):
 
 
 STEPS = {
-    convolution: 14, wide_convolution: 1.5, transposed_convolution: 2, pooling: 8, resize: 4, blocks: 3,
-    padded_convolution: 3, scaled_convolution: 3, residual: 3, shuffle: 1.5, group_norm: 1.5,
+    convolution: 8, wide_convolution: 1.5, transposed_convolution: 2, pooling: 8, resize: 8, blocks: 8,
+    padded_convolution: 3, scaled_convolution: 3, residual: 3, shuffle: 3, group_norm: 1.5,
 }  # fmt: skip

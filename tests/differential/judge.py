@@ -11,6 +11,7 @@ import tvm_ops
 from tests import support
 from tests.differential import undefined
 from tests.differential.draft import Case
+from tests.differential.nesting import nested
 from tvm_ops.cli import reference, rounding
 
 # It stops as soon as all is explained. Only a fault, or an element behind several ties, takes many.
@@ -57,9 +58,10 @@ def first_fault(cases, target):
         if (values := all_values(case)) is None:
             continue
         ignored = _undefined_names(case, values)
+        model, feeds = nested(case)
         try:
-            compiled = compiled or support.build(case.model, target=target)
-            results, *guarded = support.guarded_calls(compiled, case.feeds)
+            compiled = compiled or support.build(model, target=target)
+            results, *guarded = support.guarded_calls(compiled, feeds)
         except tvm_ops.Error as error:
             if ignored:
                 continue

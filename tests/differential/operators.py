@@ -54,6 +54,8 @@ def where(g, x):
 
 
 def cast(g, x):
+    if g.chance(0.1) and x.dtype.kind != "f":
+        return g.op("CastLike", x, g.choice(*g.inputs))
     others = "float64", "float16", "int32", "int64", "int8", "uint8", "int16", "bool"
     return g.op("Cast", x, to=code_of(g.choice(*others) if x.dtype == np.float32 or g.chance(0.3) else "float32"))
 
@@ -172,7 +174,7 @@ def along_an_axis(g, x):
 
 
 def normalize(g, x):
-    require(x.ndim > 1 and x.dtype.kind == "f" and x.size)
+    require(x.ndim > 1 and x.dtype.kind == "f")
     name, axis = g.choice("Layer", "Layer", "Batch", "Instance"), g.choice(-1, g.axis(x))
     if name == "Layer":
         scale, bias = (g.operand(x.shape[axis:], x.dtype) for _ in range(2))
@@ -234,5 +236,5 @@ def factors(number):
 STEPS = {
     unary: 10, activation: 4, binary: 16, power: 2, remainder: 3, where: 3, cast: 3, transpose: 7, reshape: 5,
     change_rank: 3, slice_: 5, concat: 5, split: 3, repeat: 3, pad: 3, gather: 3, scatter: 1, reduce: 6, select: 2,
-    along_an_axis: 4, normalize: 3, matmul: 6, gemm: 4, einsum: 1, computed_shape: 2, data_dependent: 0.5,
+    along_an_axis: 4, normalize: 3, matmul: 6, gemm: 8, einsum: 1, computed_shape: 2, data_dependent: 0.5,
 }  # fmt: skip

@@ -68,8 +68,9 @@ def norm(g, x):
     axes = g.choice([-1], [-1], g.axes(x))
 
     def mean(value):
-        name = g.near("ReduceMean", "ReduceSum")
-        return g.op(name, value, axes=g.near(axes, g.axes(value)), keepdims=g.near(1, 0))
+        right = "ReduceMean", axes, 1
+        name, along, keeps = g.near(right, ("ReduceSum", axes, 1), (right[0], g.axes(value), 1), (*right[:2], 0))
+        return g.op(name, value, axes=along, keepdims=keeps)
 
     if g.chance(0.6):
         x = g.op("Sub", *g.near((x, average := mean(x)), (average, x)))
@@ -110,4 +111,4 @@ def attention(g, queries):
     return g.op("MatMul", weights, g.operand([*heads(), length, g.size()], dtype))
 
 
-STEPS = {gelu: 2, swish: 3, norm: 3, attention: 4}
+STEPS = {gelu: 2, swish: 3, norm: 4, attention: 4}

@@ -30,6 +30,10 @@ def _quantized(g, x):
     return g.op("QuantizeLinear", x, *mapping), *mapping
 
 
+def to_bytes(g, x):
+    return _quantized(g, x)[0]
+
+
 def snapped(g, x):
     """`x` on a grid, as the result of a DequantizeLinear."""
     count = len(g.nodes)

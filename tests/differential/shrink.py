@@ -1,10 +1,12 @@
 """Making a case smaller for as long as it shows the same kind of fault."""
 
+from dataclasses import replace
+
 import numpy as np
 from onnx import numpy_helper
 
 from tests.differential import judge
-from tests.differential.draft import Case, model_of, port
+from tests.differential.draft import model_of, port
 
 
 def shrink(fault, find):
@@ -19,6 +21,8 @@ def shrink(fault, find):
 def _smaller(case):
     graph, values = case.model.graph, judge.all_values(case)
     outputs = [each.name for each in graph.output]
+    if case.nested:
+        yield replace(case, nested=frozenset())
     for name in outputs if len(outputs) > 1 else ():
         yield _rebuilt(case, [name])
     inner = [name for node in graph.node for name in node.output if name not in outputs]
@@ -31,7 +35,7 @@ def _smaller(case):
     if any(dim.dim_param for each in graph.input for dim in each.type.tensor_type.shape.dim):
         yield _rebuilt(case, outputs, feeds=case.feeds)
     if not all(np.isfinite(array).all() for array in case.feeds.values()):
-        yield Case(case.model, {name: np.nan_to_num(x, posinf=1, neginf=-1) for name, x in case.feeds.items()})
+        yield replace(case, feeds={name: np.nan_to_num(x, posinf=1, neginf=-1) for name, x in case.feeds.items()})
     for size in sorted({size for array in case.feeds.values() for size in array.shape if size > 1}, reverse=True):
         yield _rebuilt(case, outputs, halved=size)
 
@@ -60,4 +64,5 @@ def _rebuilt(case, outputs, feeds=None, halved=None):
         for each in graph.initializer
         if each.name in needed
     ]
-    return Case(model_of(nodes, inputs, outputs, constants, case.model.opset_import[0].version), arrays)
+    model = model_of(nodes, inputs, outputs, constants, case.model.opset_import[0].version)
+    return replace(case, model=model, feeds=arrays)

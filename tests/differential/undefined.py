@@ -23,6 +23,10 @@ def applies(node, values):
         return not _fits(x, helper.tensor_dtype_to_np_dtype(attributes["to"]))
     if name == "PRelu":  # onnxruntime broadcasts both ways.
         return others[0].ndim > x.ndim or any(a not in (1, b) for a, b in zip(others[0].shape[::-1], x.shape[::-1]))
+    if name in ("ReduceMean", "GlobalAveragePool") and not x.size:
+        return True
+    if "kernel_shape" in attributes and not _window_fits(x, attributes):
+        return True
     if name == "Resize":  # Nothing says whether a neighbour of weight 0 counts.
         return attributes["mode"] != b"nearest" and not np.isfinite(x).all()
     if name.startswith("Reduce") and name not in _ORDERING and x.dtype.kind in "iu":
@@ -30,6 +34,15 @@ def applies(node, values):
     if name in ("Div", "Mod") and x.dtype.kind != "f":
         return (others[0] == 0).any() or ((others[0] == -1).any() and (x == np.iinfo(x.dtype).min).any())
     return False
+
+
+def _window_fits(x, attributes):
+    """Where none does, the standard rounds the count of windows down, and onnxruntime towards zero."""
+    if attributes.get("auto_pad", b"").startswith(b"SAME"):
+        return True
+    kernel = np.array(attributes["kernel_shape"])
+    pads = np.reshape(attributes.get("pads", [0] * 2 * len(kernel)), (2, -1)).sum(0)
+    return ((kernel - 1) * attributes.get("dilations", 1) < x.shape[2:] + pads).all()
 
 
 def _may_overflow(name, x):
