@@ -8,6 +8,7 @@ Nothing is downloaded. Files that are already in the folder are kept.
 """
 
 import argparse
+import functools
 import itertools
 from pathlib import Path
 
@@ -89,6 +90,24 @@ class Detector(nn.Module):
         return torch.cat([sides, classes.sigmoid()], 1)
 
 
+def stylizer():
+    """Reflected borders, instance and group norms, a transposed convolution and a pixel shuffle."""
+
+    def stage(channels, filters, size, stride, norm=nn.InstanceNorm2d):
+        convolution = nn.Conv2d(channels, filters, size, stride, size // 2, padding_mode="reflect")
+        return nn.Sequential(convolution, norm(filters, affine=True), nn.ReLU())
+
+    down = stage(3, 32, 9, 1), stage(32, 64, 3, 2), stage(64, 128, 3, 2), stage(128, 128, 3, 1)
+    grouped = stage(128, 128, 3, 1, functools.partial(nn.GroupNorm, 32))
+    up = nn.ConvTranspose2d(128, 64, 3, 2, 1, 1), nn.ReLU(), nn.Conv2d(64, 128, 3, 1, 1), nn.PixelShuffle(2), nn.PReLU()
+    return nn.Sequential(*down, grouped, *up, nn.Conv2d(32, 3, 9, 1, 4), nn.Tanh()), torch.randn(1, 3, 256, 256)
+
+
+def segmenter():
+    model = torchvision.models.segmentation.lraspp_mobilenet_v3_large(weights_backbone=None)
+    return FirstOutput(model), torch.randn(1, 3, 512, 512)
+
+
 class FirstOutput(nn.Module):
     def __init__(self, model):
         super().__init__()
@@ -117,6 +136,7 @@ def whisper_encoder():
 
 SMALL = {"hidden_size": 256, "num_hidden_layers": 4, "num_attention_heads": 4, "intermediate_size": 1024}
 DECODER = {"vocab_size": 8000, "use_cache": False}
+RELATIVE = {"vocab_size": 8000, "relative_attention": True, "position_buckets": 256, "pos_att_type": ["p2c", "c2p"]}
 MODELS = {
     "convnext_atto": lambda: classifier("convnext_atto"),
     "regnety_004": lambda: classifier("regnety_004"),
@@ -146,6 +166,17 @@ MODELS = {
     "segformer_512": lambda: transformer(
         "SegformerForSemanticSegmentation", "SegformerConfig", torch.randn(1, 3, 512, 512)
     ),
+    "stylizer": stylizer,
+    "lraspp_512": segmenter,
+    "ghostnet": lambda: classifier("ghostnet_100"),
+    "convnextv2_atto": lambda: classifier("convnextv2_atto"),
+    "efficientvit_b0": lambda: classifier("efficientvit_b0"),
+    "levit_128s": lambda: classifier("levit_128s"),
+    "mixer_s32": lambda: classifier("mixer_s32_224"),
+    "poolformer_s12": lambda: classifier("poolformer_s12"),
+    "edgenext_xxs": lambda: classifier("edgenext_xx_small", 256),
+    "t5_encoder": lambda: transformer("T5EncoderModel", "T5Config", tokens(1, 256), num_layers=2, **DECODER),
+    "deberta": lambda: transformer("DebertaV2Model", "DebertaV2Config", tokens(1, 256), **SMALL, **RELATIVE),
 }
 # Both of PyTorch's exporters are in wide use, and their graphs differ.
 BY_DYNAMO = {"convnext_atto", "shufflenet_v2", "bert_classifier_batch8", "whisper_encoder", "gpt2", "llama"}
