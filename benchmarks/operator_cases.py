@@ -83,7 +83,7 @@ def arithmetic(draw):
 @family
 def functions(draw):
     inputs = {"x": (x := draw.matrix()), "z": np.abs(x) + 1}
-    return each(["Exp(x)", "Log(z)", "Sqrt(z)", "Sin(x)", "Atan(x)", "Erf(x)", "Round(x)"], inputs)
+    return each(["Exp(x)", "Log(z)", "Sqrt(z)", "Sin(x)", "Atan(x)", "Sinh(x)", "Erf(x)", "Round(x)"], inputs)
 
 
 @family

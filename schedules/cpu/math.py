@@ -72,7 +72,7 @@ def expand(function: str, *args: Expr) -> Expr:
     return tirx.call_pure_extern(dtype, function + "f" * (dtype == "float32"), *args)
 
 
-def _horner(coefficients: Sequence[float], x: Expr) -> Expr:
+def horner(coefficients: Sequence[float], x: Expr) -> Expr:
     def evaluate(value: Expr) -> Expr:
         total = like(coefficients[-1], value)
         for coefficient in reversed(coefficients[:-1]):
@@ -82,12 +82,12 @@ def _horner(coefficients: Sequence[float], x: Expr) -> Expr:
     return let(x, evaluate)
 
 
-def _at_most(x: Expr, limit: float) -> Expr:
+def at_most(x: Expr, limit: float) -> Expr:
     """One instruction, and NaN passes."""
     return let(x, lambda v: select(v > limit, limit, v))
 
 
-def _at_least(x: Expr, limit: float) -> Expr:
+def at_least(x: Expr, limit: float) -> Expr:
     return let(x, lambda v: select(v < limit, limit, v))
 
 
@@ -96,7 +96,7 @@ def _reduced(x: Expr, finish: Callable[[Expr, Expr], Expr]) -> Expr:
 
     def with_power(value: Expr, biased: Expr) -> Expr:
         remainder = let(biased - _ROUNDER, lambda n: n * -_LN2_LOW + (n * -_LN2_HIGH + value))
-        return finish(biased, let(remainder, lambda r: r * r * _horner(_EXPM1, r) + r))
+        return finish(biased, let(remainder, lambda r: r * r * horner(_EXPM1, r) + r))
 
     return let(x, lambda value: let(value * (1 / log(2)) + _ROUNDER, lambda biased: with_power(value, biased)))
 
@@ -116,12 +116,12 @@ def _exp(x: Expr) -> Expr:
         n = _bits(biased) - _bits(tirx.const(_ROUNDER, "float32"))
         return let(n, lambda whole: (q + 1.0) * _power_of_two(whole >> 1) * _power_of_two(whole - (whole >> 1)))
 
-    return _reduced(_at_most(_at_least(x, -104), 89), scale)
+    return _reduced(at_most(at_least(x, -104), 89), scale)
 
 
 def _flushed_exp(x: Expr) -> Expr:
     # At -88 the power is -127, whose bits are those of 0.
-    return _reduced(_at_least(x, -88), lambda biased, q: let(_power_of_two(_bits(biased)), lambda s: q * s + s))
+    return _reduced(at_least(x, -88), lambda biased, q: let(_power_of_two(_bits(biased)), lambda s: q * s + s))
 
 
 def _expm1(x: Expr) -> Expr:
@@ -129,7 +129,7 @@ def _expm1(x: Expr) -> Expr:
         # 2^(n - 1) is finite even where 2^n is not, yet the result still is.
         return let(_power_of_two(_bits(biased) - 1), lambda s: (q * s + (s - 0.5)) * 2.0)
 
-    return select(expand("fabs", x) < 2.0**-30, x, _reduced(_at_most(_at_least(x, -20), 89), scale))
+    return select(expand("fabs", x) < 2.0**-30, x, _reduced(at_most(at_least(x, -20), 89), scale))
 
 
 def _tanh(x: Expr) -> Expr:
@@ -137,7 +137,7 @@ def _tanh(x: Expr) -> Expr:
         grown = let(_power_of_two(_bits(biased)), lambda s: q * s + (s - 1.0))
         return let(grown, lambda e: e / (e + 2.0))
 
-    return expand("copysign", _reduced(_at_most(expand("fabs", x), 10) * 2.0, from_expm1), x)
+    return expand("copysign", _reduced(at_most(expand("fabs", x), 10) * 2.0, from_expm1), x)
 
 
 def _sigmoid(x: Expr, exp: str) -> Expr:
@@ -149,13 +149,13 @@ def _sigmoid(x: Expr, exp: str) -> Expr:
 def _erf(x: Expr) -> Expr:
     def exp2(power: Expr) -> Expr:
         def scale(biased: Expr) -> Expr:
-            return let(power - (biased - _ROUNDER), lambda r: _horner((1, *_EXP2), r)) * _power_of_two(_bits(biased))
+            return let(power - (biased - _ROUNDER), lambda r: horner((1, *_EXP2), r)) * _power_of_two(_bits(biased))
 
         return let(power + _ROUNDER, scale)
 
     def from_magnitude(a: Expr) -> Expr:
-        far = 1.0 - let(_horner(_ERF_FAR, _at_most(a, 4) - 1.0), exp2)
-        return select(a > 1, far, a * _horner(_ERF_NEAR, a * a) + a)
+        far = 1.0 - let(horner(_ERF_FAR, at_most(a, 4) - 1.0), exp2)
+        return select(a > 1, far, a * horner(_ERF_NEAR, a * a) + a)
 
     return expand("copysign", let(expand("fabs", x), from_magnitude), x)
 
@@ -164,7 +164,7 @@ def _log(x: Expr, addend: Expr | float = 0.0) -> Expr:
     """From x = 2^n (1 + f), with 1 + f between √½ and √2. `addend` is a small correction."""
 
     def from_fraction(f: Expr) -> Expr:
-        return let(f / (f + 2.0), lambda s: f - (s * (f - s * s * _horner(_LOG, s * s)) - addend))
+        return let(f / (f + 2.0), lambda s: f - (s * (f - s * s * horner(_LOG, s * s)) - addend))
 
     def from_bits(bits: Expr) -> Expr:
         power = ((bits >> 23) - select(is_denormal, like(24, bits), 0)).astype("float32")
@@ -197,7 +197,7 @@ def _periodic(x: Expr, fold: Callable[[Expr], Expr]) -> Expr:
         return fraction(total)
 
     quarter = let(let(x.astype("float64"), reduced), fold)
-    return let(quarter, lambda t: t * _horner(_SINE, t * t)).astype("float32")
+    return let(quarter, lambda t: t * horner(_SINE, t * t)).astype("float32")
 
 
 def _sin(x: Expr) -> Expr:

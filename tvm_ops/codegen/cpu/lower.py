@@ -14,7 +14,7 @@ from tvm_ops.codegen.cpu import llvm_faults, markers, ragged, shuffles, tasks, v
 from tvm_ops.expr import dims, intrinsics
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.walk import Expr, Var, dtype_of
-from tvm_ops.schedules.cpu import math
+from tvm_ops.schedules.cpu import derived_math, math
 from tvm_ops.schedules.steps import lower_steps
 from tvm_ops.targets import Cpu
 
@@ -112,9 +112,9 @@ def _unpack(arguments: Var, buffers: list[Var], symbols: list[Var]) -> list[tirx
 def _expand_math(call: Expr) -> Expr:
     """Also takes TVM's own math calls, which a user's operator may have: its expansions of them are inexact."""
     if call.op.name == intrinsics.MATH:
-        return math.expand(call.args[0].value, *call.args[1:])
+        return derived_math.expand(call.args[0].value, *call.args[1:])
     function = call.op.name.partition(".")[2]
-    return math.expand(function, *call.args) if function in math.TVM_FUNCTIONS else call
+    return derived_math.expand(function, *call.args) if function in math.TVM_FUNCTIONS else call
 
 
 def _compare_as_bytes(test: Expr) -> Expr:
