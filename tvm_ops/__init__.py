@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tvm_ops.onnxruntime import InferenceSession
     from tvm_ops.operators import c_operator, operator
     from tvm_ops.plugins import load_plugin
+    from tvm_ops.tuning import tune
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "load",
     "load_plugin",
     "operator",
+    "tune",
     "validate",
     "validate_kernel",
 ]
@@ -44,6 +46,7 @@ _HOMES = {
     "compile": "tvm_ops.codegen.pipeline",
     "load_plugin": "tvm_ops.plugins",
     "operator": "tvm_ops.operators",
+    "tune": "tvm_ops.tuning",
     "validate": "tvm_ops.codegen.validate",
 }
 _MODULES = ("backend", "onnxruntime", "operators")

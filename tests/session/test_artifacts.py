@@ -38,7 +38,7 @@ def empty_cache(tmp_path, monkeypatch):
 def compiles(monkeypatch):
     """The artifacts that have been built."""
     built, compile = [], pipeline.compile
-    monkeypatch.setattr(pipeline, "compile", lambda *arguments: built.append(compile(*arguments)))
+    monkeypatch.setattr(pipeline, "compile", lambda *given, **named: built.append(compile(*given, **named)))
     return built
 
 

@@ -38,6 +38,9 @@ def add_plugin_option(parser: argparse.ArgumentParser) -> None:
 def add_compile_options(parser: argparse.ArgumentParser) -> None:
     add_model_options(parser)
     add_precision_option(parser)
+    parser.add_argument(
+        "--tuning-log", type=Path, action="append", metavar="FILE", help="use these records before the shipped ones"
+    )
     parser.add_argument("--dump-ir", type=Path, metavar="FOLDER", help="write each level of the IR as text")
 
 
@@ -73,6 +76,7 @@ def compile_to(model: Any, output: Path, options: argparse.Namespace, header: bo
         **model_arguments(options),
         precision=options.precision,
         header=header,
+        tuning_log=options.tuning_log,
         dump_ir=options.dump_ir,
         progress=sys.stderr.isatty(),
         **more,

@@ -8,10 +8,10 @@ import numpy as np
 import onnx_ir as ir
 
 from tvm_ops import targets
-from tvm_ops.codegen import routine, toolchain, views
+from tvm_ops.codegen import toolchain, views
 from tvm_ops.codegen.kernels import Kernel, KernelBuilder
 from tvm_ops.codegen.program import Place, Weights
-from tvm_ops.codegen.routine import Routine
+from tvm_ops.codegen.routine import Routines
 from tvm_ops.errors import Error
 from tvm_ops.expr.tensor_info import TensorInfo
 from tvm_ops.graph import values
@@ -27,7 +27,7 @@ class Evaluator:
 
     def __init__(self, builder: KernelBuilder) -> None:
         self._builder = builder
-        self._routines: dict[object, Routine] = {}
+        self._define = Routines(targets.host())
         self._libraries: dict[str, Library] = {}
 
     def fold(self, call: Call, output: ir.Value) -> Array:
@@ -41,12 +41,8 @@ class Evaluator:
             # As plain bits, since NumPy's array interface cannot describe every narrow type.
             bits = arrays[0].ravel()[view.start :].view(f"uint{8 * info.itemsize}")
             return np.lib.stride_tricks.as_strided(bits, info.shape, strides, writeable=False).view(info.dtype)
-        layouts = [values.info(value) for value in (*group.inputs, output)]
-        key = routine.signature(group, layouts)
-        if key not in self._routines:
-            self._routines[key] = routine.define(group, layouts, targets.host())
-        memory = dict(zip(self._routines[key].parameters, [*arrays, result := _empty(info)]))
-        self._run_all(self._routines[key].nests, memory, call.label)
+        routine = self._define(group, [values.info(value) for value in (*group.inputs, output)])
+        self._run_all(routine.nests, dict(zip(routine.parameters, [*arrays, result := _empty(info)])), call.label)
         return result
 
     def prepare(self, nest: Nest) -> Future[Kernel]:
@@ -76,7 +72,8 @@ class Evaluator:
 
     def _run(self, kernel: Kernel, arrays: list[Array]) -> int:
         if kernel.name not in self._libraries:
-            self._libraries[kernel.name] = Library(toolchain.link_bare(kernel.object_file))
+            # Another thread may be running the same kernel by now, and its library must stay loaded.
+            self._libraries.setdefault(kernel.name, Library(toolchain.link_bare(kernel.object_file)))
         word, address = ctypes.c_int64, ctypes.c_void_p
         function = self._libraries[kernel.name].function(kernel.name, None, address, word, word, address, address)
         arguments = np.array([array.ctypes.data for array in arrays], np.int64)

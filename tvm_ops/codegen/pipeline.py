@@ -17,10 +17,12 @@ from tvm_ops.codegen.evaluate import Evaluator
 from tvm_ops.codegen.kernels import KernelBuilder
 from tvm_ops.codegen.planner import Planner
 from tvm_ops.codegen.program import Program
+from tvm_ops.codegen.routine import Routines
 from tvm_ops.errors import Error, require_linux
 from tvm_ops.files import StrPath, replacing
 from tvm_ops.graph import load, optimize, support, text
 from tvm_ops.graph.load import ModelSource
+from tvm_ops.tuning_logs.decisions import Logs, decide
 
 # A build that is over sooner shows no progress bar.
 _PATIENCE_SECONDS = 1.0
@@ -35,6 +37,7 @@ def compile(
     dims: Mapping[str, int] | None = None,
     precision: str = "fp32",
     header: bool = False,
+    tuning_log: Logs = None,
     dump_ir: StrPath | None = None,
     progress: bool = False,
     on_programs: Callable[[Mapping[targets.Cpu, Program]], None] | None = None,
@@ -50,12 +53,14 @@ def compile(
         dims: The sizes of open dimensions, by name. Those that neither argument fixes stay open.
         precision: On a GPU, `tf32` or `fp16` rounds the factors of float32 products, to run them on tensor cores.
         header: Whether to write a C header beside the library, with its name and the suffix `.h`.
+        tuning_log: A log that `tune` wrote, or several, of which the first counts most.
         dump_ir: A folder for each level of the IR, as text.
         progress: Whether to show a progress bar on standard error.
         on_programs: For this package's own tools. It is given each target's steps, once the library is written.
     """
     require_linux()
     cpus = [targets.with_precision(each, precision) for each in targets.find_all(target)]
+    routines = {cpu: Routines(cpu, decide(cpu, tuning_log, is_host=target == "host")) for cpu in cpus}
     dump = Dump(None if dump_ir is None else Path(dump_ir))
     c_name = library_source.name_of(Path(output)) if header else ""
     loaded = load.load(model)
@@ -64,14 +69,15 @@ def compile(
     support.require_supported(loaded)
     load.bind_inputs(loaded.graph, shapes or {}, dims or {})
     output_names = [value.name or "" for value in loaded.graph.outputs]
-    with replacing(output) as draft, _workers() as pool:
+    with replacing(output) as draft, workers() as pool:
         linker = pool.submit(toolchain.warm_up, cpus[0])
         builder = KernelBuilder(pool, dump)
         evaluator = Evaluator(builder)
         for number, name in enumerate(optimize.passes(loaded.graph, evaluator.fold, isinstance(cpus[0], targets.Gpu))):
             dump.write(f"graph.{number:02}.{name}.txt", lambda: text.graph_text(loaded.graph))
         dump.write("groups.txt", lambda: text.groups_text(loaded.graph))
-        programs = {cpu: Planner(cpu, builder, evaluator).program(loaded.graph, output_names) for cpu in cpus}
+        planners = {cpu: Planner(cpu, builder, evaluator, routines[cpu]) for cpu in cpus}
+        programs = {cpu: planner.program(loaded.graph, output_names) for cpu, planner in planners.items()}
         jobs: list[Future[Any]] = [linker, *builder.started]
         bar = tqdm(
             as_completed(jobs),
@@ -94,7 +100,7 @@ def compile(
 
 
 @contextmanager
-def _workers() -> Iterator[ThreadPoolExecutor]:
+def workers() -> Iterator[ThreadPoolExecutor]:
     """A pool that drops the jobs that have not started if the build fails or is interrupted."""
     pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)), "tvm-ops")
     try:

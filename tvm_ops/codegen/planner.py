@@ -8,13 +8,13 @@ import numpy as np
 import onnx_ir as ir
 
 from tvm_ops import strategy
-from tvm_ops.codegen import arena, control, placement, routine, views
+from tvm_ops.codegen import arena, control, placement, views
 from tvm_ops.codegen.cuda import refusals
 from tvm_ops.codegen.evaluate import Evaluator
 from tvm_ops.codegen.kernels import KernelBuilder
 from tvm_ops.codegen.placement import Placement
 from tvm_ops.codegen.program import Argument, Deliver, Launch, Origin, Place, Port, Program, Read, Resize, Step, Weights
-from tvm_ops.codegen.routine import Routine
+from tvm_ops.codegen.routine import Definer
 from tvm_ops.expr import dims
 from tvm_ops.expr.requirements import Requirement
 from tvm_ops.expr.tensor_info import TensorInfo
@@ -29,10 +29,9 @@ from tvm_ops.targets import Cpu
 
 
 class Planner:
-    def __init__(self, target: Cpu, builder: KernelBuilder, evaluator: Evaluator) -> None:
-        self._target, self._builder, self._evaluator = target, builder, evaluator
+    def __init__(self, target: Cpu, builder: KernelBuilder, evaluator: Evaluator, define: Definer) -> None:
+        self._target, self._builder, self._evaluator, self._define = target, builder, evaluator, define
         self._places: dict[ir.Value, Place] = {}
-        self._routines: dict[object, Routine] = {}
         self._precomputed: dict[object, Weights] = {}
         self._bound: set[Var] = set()
         self._unchecked: list[Requirement] = []
@@ -172,12 +171,8 @@ class Planner:
     def _launch(self, group: Group, places: list[Place]) -> None:
         if all(dims.is_constant(values.info(value).size, 0) for value in group.outputs):
             return
-        layouts = [place.info for place in places]
-        key = routine.signature(group, layouts)
-        if key not in self._routines:
-            self._routines[key] = routine.define(group, layouts, self._target)
-        defined = self._routines[key]
-        origin = Origin(group, places, defined.choice.reason)
+        defined = self._define(group, [place.info for place in places])
+        origin = Origin(group, places, defined.workload, defined.reason)
         self._steps += self._launches(origin, defined.nests, dict(zip(defined.parameters, places)))
 
     def _launches(self, origin: Origin, nests: list[Nest], places: dict[Operand, Place]) -> list[Launch]:

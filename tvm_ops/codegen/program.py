@@ -65,6 +65,7 @@ class Origin:
 
     group: Group
     places: list[Place]  # Of the group's inputs, and then of its outputs.
+    workload: str  # Its name in tuning logs.
     reason: str  # Why its implementation was chosen.
 
 

@@ -21,10 +21,12 @@ from tvm_ops.runtime.model import MOST_THREADS, Array, Model, Port
 from tvm_ops.session.artifacts import Artifacts
 from tvm_ops.session.interface import Declared
 from tvm_ops.session.source import Source
+from tvm_ops.session.variant import TuningLog
 
 PROVIDER = "CPUExecutionProvider"
 
 _EXTERNAL_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+_TUNING_LOG = "tvm_ops.tuning_log"
 
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 
@@ -74,7 +76,8 @@ class InferenceSession:
         threads = min(options.intra_op_num_threads, MOST_THREADS) if options.intra_op_num_threads > 0 else None
         with _failing(), compiler_installed():
             source = Source(path_or_bytes, options.entries.get(_EXTERNAL_DATA_FOLDER))
-            self._artifacts = Artifacts(source, options.variant(source.interface), threads)
+            log = TuningLog.of(options.entries.get(_TUNING_LOG))
+            self._artifacts = Artifacts(source, replace(options.variant(source.interface), tuning_log=log), threads)
             if options.optimized_model_filepath:
                 _save(source, Path(options.optimized_model_filepath))
         inputs = [replace(port, shape=options.overridden_shape(port)) for port in source.interface.inputs]

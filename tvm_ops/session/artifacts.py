@@ -15,8 +15,8 @@ from tvm_ops.runtime.context import Loaded
 from tvm_ops.runtime.model import Array, Model
 from tvm_ops.session.source import Source
 from tvm_ops.session.variant import Needs, Variant
-from tvm_ops.targets import Cpu
-from tvm_ops.targets.host import host, runnable
+from tvm_ops.targets import Cpu, find
+from tvm_ops.targets.host import runnable
 
 # Past this many, the feeds are not choosing among a few cases, and each call would be a compile.
 MOST_ARTIFACTS = 32
@@ -40,7 +40,7 @@ class Artifacts:
         """The artifact for feeds that fit the interface. It no longer takes the inputs that it has as constants."""
         overridden = tuple(each.name for each in self._source.interface.overridable if each.name in feeds)
         kept = tuple(each for each in self._base.values if each.name not in overridden)
-        variant = Variant(overridden, self._base.shapes, kept, ignores_names)
+        variant = Variant(overridden, self._base.shapes, kept, ignores_names, self._base.tuning_log)
         # Applications often feed a scalar as an array of one element, and operators that take it must know that size.
         ranks = [name for name in self._scalars if feeds[name].size != 1]
         shapes = [name for name in self._scalars if feeds[name].size == 1 and feeds[name].ndim]
@@ -59,13 +59,13 @@ class Artifacts:
                         f"this session has compiled the model {MOST_ARTIFACTS} times, and would again, as {reason}; "
                         "export the model with that fixed, or use a session for each case"
                     )
-                found = obtain(self._source, variant, runnable() or [host()], Loaded)
+                found = obtain(self._source, variant, ["host", *runnable()[1:]], Loaded)
                 self._entries[variant] = found if isinstance(found, Needs) else Model(found, self._threads)
             return self._entries[variant]
 
 
 def obtain(
-    source: Source, variant: Variant, targets: Sequence[Cpu], read: Callable[[BinaryIO, str], _Read]
+    source: Source, variant: Variant, targets: Sequence[str | Cpu], read: Callable[[BinaryIO, str], _Read]
 ) -> _Read | Needs:
     """What `read` makes of the artifact of the first target that has a sound one, or of a new one for the first target.
 
@@ -83,7 +83,7 @@ def obtain(
         return None
 
     operators = plugins.digest()
-    keys = [cache.digest(source.digest, repr(variant), repr(target), operators) for target in targets]
+    keys = [cache.digest(source.digest, repr(variant), repr(find(target)), operators) for target in targets]
     for key in keys:
         if found := stored(key):
             return found
@@ -92,7 +92,7 @@ def obtain(
         return stored(keys[0]) or opened(cache.MODELS.store(keys[0], write))
 
 
-def _compile(source: Source, variant: Variant, target: Cpu, output: Path) -> None:
+def _compile(source: Source, variant: Variant, target: str | Cpu, output: Path) -> None:
     with compiler_installed():
         from tvm_ops.session import build
     if needs := build.compile_variant(source, variant, target, output):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import onnx
 
-from tvm_ops.codegen import pipeline
+from tvm_ops.codegen import pipeline, toolchain
 from tvm_ops.errors import Error
 from tvm_ops.graph import load, support
 from tvm_ops.graph.calls import NeedsConstant, NeedsShape
@@ -14,7 +14,7 @@ from tvm_ops.session.variant import Needs, Variant
 from tvm_ops.targets import Cpu
 
 
-def compile_variant(source: Source, variant: Variant, target: Cpu, output: Path) -> Needs | None:
+def compile_variant(source: Source, variant: Variant, target: str | Cpu, output: Path) -> Needs | None:
     """Write the artifact, or say what more the variant must fix."""
     try:
         return _compile(source, variant, target, output)
@@ -22,7 +22,7 @@ def compile_variant(source: Source, variant: Variant, target: Cpu, output: Path)
         source.require_unchanged()
 
 
-def _compile(source: Source, variant: Variant, target: Cpu, output: Path) -> Needs | None:
+def _compile(source: Source, variant: Variant, target: str | Cpu, output: Path) -> Needs | None:
     proto = load.read_proto(source.contents, source.name, keep_weights=False)
     _specialize(proto.graph, variant)
     model = proto if source.folder is None else load.InFolder(proto, source.folder, source.path)
@@ -32,7 +32,9 @@ def _compile(source: Source, variant: Variant, target: Cpu, output: Path) -> Nee
         support.require_supported(load.load(model))
         return Needs(f"the inputs {rankless} have no declared rank", ranks=rankless)
     try:
-        pipeline.compile(model, output, target)
+        log = variant.tuning_log
+        with toolchain.workshop({log.name: log.contents} if log else {}) as folder:
+            pipeline.compile(model, output, target, tuning_log=folder / log.name if log else None)
     except NeedsShape as error:
         return Needs(f"the sizes of the inputs {error.inputs} matter: {error}", shapes=error.inputs)
     except NeedsConstant as error:

@@ -5,7 +5,6 @@ import json
 import re
 from pathlib import Path
 
-from tvm_ops import targets
 from tvm_ops.cli import options as shared
 from tvm_ops.cli.table import size_text, table
 from tvm_ops.codegen import cache
@@ -13,7 +12,7 @@ from tvm_ops.errors import Error
 from tvm_ops.runtime import artifact
 from tvm_ops.session.artifacts import obtain
 from tvm_ops.session.source import Source
-from tvm_ops.session.variant import Needs, Variant
+from tvm_ops.session.variant import Needs, TuningLog, Variant
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     fill = actions.add_parser("fill", help="compile models now, so that their sessions start at once")
     fill.add_argument("models", type=Path, nargs="+", metavar="MODEL", help="an ONNX file")
     fill.add_argument("--target", action="append", help="a machine that the sessions will run on (default: this one)")
+    fill.add_argument("--tuning-log", type=Path, metavar="FILE", help="the log that the sessions will be given")
     shared.add_plugin_option(fill)
     fill.set_defaults(action=_fill)
     limit = actions.add_parser("limit", help="set the size that the cache keeps to")
@@ -50,8 +50,8 @@ def _show(options: argparse.Namespace) -> None:
 
 def _fill(options: argparse.Namespace) -> None:
     for path in options.models:
-        for target in map(targets.find, options.target or ["host"]):
-            found = obtain(Source(path), Variant(), [target], artifact.check)
+        for target in options.target or ["host"]:
+            found = obtain(Source(path), Variant(tuning_log=TuningLog.of(options.tuning_log)), [target], artifact.check)
             if isinstance(found, Needs):
                 raise Error(f"{path} cannot be compiled without feeds, as {found.reason}; run a session on it once")
 

@@ -1,0 +1,207 @@
+"""Spending the budget where the time is, a batch of candidates at a time."""
+
+import heapq
+import os
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from tvm_ops.codegen import routine
+from tvm_ops.files import StrPath
+from tvm_ops.runtime.model import Array
+from tvm_ops.tuning import verdict
+from tvm_ops.tuning.clock import Clock
+from tvm_ops.tuning.experiments import PROCESSES, Experiments, Timing
+from tvm_ops.tuning.lab import Lab
+from tvm_ops.tuning.report import Report, Row
+from tvm_ops.tuning.search import Search
+from tvm_ops.tuning.space import Space
+from tvm_ops.tuning.trials import Candidate, Settings, Trial, Trials
+from tvm_ops.tuning.workloads import Workload, can_be_probed, seconds_of, survey
+from tvm_ops.tuning_logs import log
+from tvm_ops.tuning_logs.machine import Machine
+from tvm_ops.tuning_logs.record import FAULTS, Record, Setting, Status, standing
+
+# As parts of the model's time: the least workload that is looked at, and the least gain that is worth a candidate.
+_LEAST_SHARE = 0.002
+_LEAST_GAIN = 0.0001
+_CANDIDATES_FOR_A_CORE = 16
+_FIRST_BATCH = 8
+# The trials that take turns on one device, and the room that their weights may fill.
+_MOST_TRIALS = 5
+_MOST_BYTES = 2 << 30
+# The last comparison has up to so many rounds, of so many processes.
+_FINAL_ROUNDS = 3
+_FINAL_PROCESSES = 8
+
+
+class Campaign:
+    def __init__(self, trials: Trials, lab: Lab, default: Trial, inputs: Sequence[Array], tuning_log: StrPath) -> None:
+        self._trials, self._lab, self._default, self._log = trials, lab, default, tuning_log
+        lab.model_seconds = float(lab.times([[default]], 1, by_kernel=False)[0][0].min())
+        self._workloads = survey(default, lab.times([[default]], 1, by_kernel=True)[0][0])
+        self._machine = Machine.of(trials.target, lab.devices.report(), lab.threads)
+        self._total = sum(each.seconds for each in self._workloads.values())
+        self._defaults = {name: trials.default_of(each.origin) for name, each in self._workloads.items()}
+        self._searches = {
+            name: self._search_of(each)
+            for name, each in self._workloads.items()
+            if each.seconds >= _LEAST_SHARE * self._total and can_be_probed(each.origin, default)
+        }
+        shapes = zip((port.info.shape for port in default.program.inputs), (array.shape for array in inputs))
+        sizes = {size: given for pair in shapes for size, given in zip(*pair) if not isinstance(size, int)}
+        self._experiments = Experiments(trials, lab, default, self._workloads, sizes)
+        self._outcomes: dict[Candidate, str] = {}
+
+    def run(self, earlier: Iterable[Record], clock: Clock, starts_poor: bool) -> Report:
+        logged = self._resume([record for record in earlier if record.machine == self._machine])
+        start = self._start_poor() if starts_poor else {}
+        # For building and timing the last comparison.
+        reserve = 1 + (2 + 4 * _FINAL_PROCESSES) * self._lab.seconds_to_time(self._default)
+        most, size = _CANDIDATES_FOR_A_CORE * len(os.sched_getaffinity(0)), _FIRST_BATCH
+        # However short the budget, a run does one batch, so that reruns get somewhere.
+        while (batch := self._arrange(self._proposals(), size)) and (clock.left > reserve or not self._outcomes):
+            left = clock.left
+            self._measure(batch)
+            saved = sum(self._workloads[n].seconds * (1 - 1 / s.speedup(s.best)) for n, s in self._searches.items())
+            clock.say(f"{len(self._outcomes)} candidates, about {saved / self._total:.1%} saved")
+            pace = (left - clock.left) / sum(map(len, batch))
+            size = max(1, min(most, int((clock.left - reserve) / pace)))
+        clock.say("comparing with the default")
+        return self._conclude(logged, start, clock, is_exhausted=not batch)
+
+    def _search_of(self, workload: Workload) -> Search:
+        group, target = workload.origin.group, self._trials.target
+        operands = routine.operands_of(group, [place.info for place in workload.origin.places])
+        apart = routine.pose_apart(group, operands, target)
+        space = Space(routine.pose(group, operands, target), apart[0] if apart else None)
+        default = space.locate(self._defaults[workload.name])
+        assert default is not None
+        return Search(space, default)
+
+    def _resume(self, records: list[Record]) -> Settings:
+        """Returns what compiling with the log has chosen so far."""
+        records = [record for record in records if record.workload in self._searches]
+        if unfit := sum(not self._searches[record.workload].learn(record) for record in records):
+            log.notice("skipping %d of the records in %s, whose knobs are no longer offered", unfit, self._log)
+        # They were right for the compiler of their day.
+        records += self._note(self._experiments.check([*map(Candidate._make, self._best().items())]).items())
+        chosen = {each.workload: self._searches[each.workload].space.locate(each.setting) for each in standing(records)}
+        return {name: setting for name, setting in chosen.items() if setting and setting != self._defaults[name]}
+
+    def _start_poor(self) -> Settings:
+        poor = [Candidate(name, search.space.poor()) for name, search in self._searches.items()]
+        while batch := self._arrange((each for each in poor if each not in self._outcomes), len(poor)):
+            self._measure(batch)
+        for name, setting in poor:
+            if self._searches[name].has_timed(setting):
+                self._searches[name].start_from(setting)
+        return self._best()
+
+    def _best(self) -> Settings:
+        return {name: search.best for name, search in self._searches.items() if search.best != self._defaults[name]}
+
+    def _proposals(self) -> Iterator[Candidate]:
+        """Those that are expected to gain the model the most come first."""
+
+        def weighed(name: str, search: Search) -> Iterator[tuple[float, Candidate]]:
+            for gain, setting in search.proposals():
+                if (gain := gain * self._workloads[name].seconds / self._total) < _LEAST_GAIN:
+                    return
+                yield gain, Candidate(name, setting)
+
+        streams = [weighed(name, search) for name, search in self._searches.items()]
+        return (candidate for _, candidate in heapq.merge(*streams, key=lambda pair: -pair[0]))
+
+    def _arrange(self, candidates: Iterable[Candidate], size: int) -> list[list[Candidate]]:
+        """Share them out among trials. Neighbours sway each other's times, so no trial changes both."""
+
+        def clash(a: str, b: str) -> bool:
+            return a == b or a in self._workloads[b].followers or b in self._workloads[a].followers
+
+        fitting = _MOST_BYTES // max(self._default.contents.weights_bytes, 1) - 1
+        count = max(1, min(_MOST_TRIALS, fitting)) * self._lab.devices.count()
+        batch: list[list[Candidate]] = [[] for _ in range(count)]
+        for candidate in candidates:
+            for part in batch:
+                if not any(clash(candidate.workload, other.workload) for other in part):
+                    part.append(candidate)
+                    break
+            if sum(map(len, batch)) == size:
+                break
+        return [part for part in batch if part]
+
+    def _measure(self, batch: list[list[Candidate]]) -> None:
+        self._note(self._experiments.time(batch, self._best()).items())
+
+    def _note(self, outcomes: Iterable[tuple[Candidate, Timing | Status]]) -> list[Record]:
+        records = [self._record(*each) for each in outcomes]
+        log.append(self._log, records)
+        for record in records:
+            self._searches[record.workload].learn(record)
+            self._outcomes[Candidate(record.workload, record.setting)] = record.status
+            if record.status == Status.WRONG:
+                log.notice("%s gives other results than the default for %s", record.setting, record.workload)
+        return records
+
+    def _record(self, candidate: Candidate, outcome: Timing | Status) -> Record:
+        if isinstance(outcome, Status):
+            return Record(self._machine, *candidate, outcome)
+        search, status = self._searches[candidate.workload], Status.TIMED
+        ratio = float(np.median(outcome.after / outcome.before))
+        if search.has_timed(candidate.setting):
+            # What the following kernels gain or lose is too noisy to rank by, and so counts only in a rerun.
+            ratio = max(1 - float(np.median(outcome.saved / outcome.before)), ratio / 2)
+            status = Status.CONFIRMED if verdict.wins_again(outcome) else status
+        seconds = float(np.median(outcome.after)) / self._workloads[candidate.workload].count
+        return Record(self._machine, *candidate, status, seconds, search.speedup(search.best) / ratio)
+
+    def _conclude(self, logged: Settings, start: Settings, clock: Clock, is_exhausted: bool) -> Report:
+        """Keep what was found only if the whole model is clearly faster than by default, and than with the log."""
+        found = self._best()
+        others = [each for n, each in enumerate((logged, found, start)) if each and each not in (logged, found)[:n]]
+        contenders: list[Settings] = [{}, *others]
+        with self._experiments.built(others) as built:
+            trials = [self._default, *built]
+            seconds, ratios = self._race(trials, contenders.index(found), clock)
+
+            def time_of(settings: Settings) -> float:
+                return seconds * float(np.median(ratios[contenders.index(settings)]))
+
+            kept = logged if time_of(logged) < seconds else {}
+            if verdict.is_clearly_faster(ratios[contenders.index(found)]) and time_of(found) < time_of(kept):
+                kept = found
+            rows = self._rows(kept, trials[contenders.index(kept)])
+        changes = [row for row in rows if kept.get(row.workload) != logged.get(row.workload)]
+        log.append(self._log, [self._choice(row, kept) for row in changes])
+        failed = sum(each in FAULTS for each in self._outcomes.values())
+        times = seconds, time_of(kept), time_of(start), time_of(found)
+        return Report(str(self._machine), *times, len(self._outcomes), failed, is_exhausted, rows)
+
+    def _race(self, trials: list[Trial], favourite: int, clock: Clock) -> tuple[float, Array]:
+        """The seconds of the first trial, and the ratio of each trial's to those in each process."""
+        times = np.empty((len(trials), 0, 0))
+        for _ in range(_FINAL_ROUNDS):
+            count = self._lab.devices.count()
+            rounds = self._lab.times([trials] * count, -(-_FINAL_PROCESSES // count), by_kernel=False)
+            times = np.concatenate([*([times] if times.size else []), *map(np.array, rounds)], 1)
+            ratios = np.median(times / times[0], 2)
+            if not favourite or verdict.is_clearly_faster(ratios[favourite]) or clock.left < 0:
+                break
+        return float(np.median(times[0])), ratios
+
+    def _rows(self, kept: Settings, trial: Trial) -> list[Row]:
+        times = self._lab.times([[self._default, trial] if kept else [trial]], PROCESSES, by_kernel=True)[0]
+        rows = []
+        for name, each in self._workloads.items():
+            before, after = seconds_of(name, self._default, times[0]), seconds_of(name, trial, times[-1])
+            seconds = float(np.median(before))
+            ratio = float(np.median(after / before)) if before.all() else 1
+            setting = str(kept.get(name, self._defaults[name]))
+            rows.append(Row(name, each.origin.group.label, each.count, seconds, seconds * ratio, setting, name in kept))
+        return rows
+
+    def _choice(self, row: Row, kept: Settings) -> Record:
+        setting: Setting = kept.get(row.workload, self._defaults[row.workload])
+        speedup = self._searches[row.workload].speedup(setting)
+        return Record(self._machine, row.workload, setting, Status.CHOSEN, row.after_seconds / row.count, speedup)
