@@ -186,7 +186,7 @@ BY_DYNAMO = {"convnext_atto", "shufflenet_v2", "bert_classifier_batch8", "whispe
 def as_if_trained(model, x):
     """Biases and scales start at 0 or 1, which exporters remove, and unfitted statistics let activations vanish."""
     for parameter in model.parameters():
-        if parameter.ndim == 1:
+        if parameter.ndim == 1 or not parameter.any():
             parameter += 0.1 * torch.randn_like(parameter)
     model.eval()
     norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]

@@ -49,9 +49,10 @@ def _replace(node: ir.Node, results: Sequence[ir.Value]) -> None:
 
 
 def remove_dead_code(graph: ir.Graph) -> None:
-    """Remove the nodes whose outputs are unused or constant."""
+    """Remove the nodes whose outputs are unused, and those that only told a fixed shape."""
     for node in reversed(list(graph)):
-        if _is_dead(node):
+        # As a user of its input, such a node would keep that from being fused.
+        if _is_dead(node) or (name_of(node) in ("Shape", "Size") and values.is_constant(node.outputs[0])):
             edit.discard([node])
         else:
             for body in values.bodies(node):

@@ -31,3 +31,8 @@ def test_whole_slices_and_empty_pads_are_dropped_but_reversals_and_shifts_are_no
 def test_tile(shapes):
     body = "y = Tile(x, some) z = Tile(x, none)"
     check(body, {"x": floats(3, 1, 19)}, "y, z", shapes=shapes, some=ints(2, 3, 2), none=ints(1, 0, 1))
+
+
+def test_a_fixed_shape_that_is_asked_for_keeps_nothing_from_fusing():
+    body = "p = MatMul(x, w) s = Shape(p) f = Reshape(p, halves) r = Relu(f) y = Reshape(r, s) z = Size(p)"
+    assert kernels(check(body, {"x": floats(6, 5)}, "y, z", **WEIGHTS)).count("Elementwise") == 1  # It copies z.

@@ -15,7 +15,7 @@ from tvm_ops.ops.registry import Pattern
 def compose(node: ir.Node, op: Builder) -> ir.Value | None:
     if support.pattern_of(node) != Pattern.RESHAPE or _reshape_under(x := values.operands(node)[0]) is None:
         return None
-    return _reshaped(op, x, values.info(node.outputs[0]).shape)
+    return reshaped(op, x, values.info(node.outputs[0]).shape)
 
 
 def elementwise_first(node: ir.Node, op: Builder) -> ir.Value | None:
@@ -29,8 +29,8 @@ def elementwise_first(node: ir.Node, op: Builder) -> ir.Value | None:
         shapes = {each: _counterpart(values.info(each).shape, shape, wanted) for each in values.operands(node)}
         fitting = {each: own for each, own in shapes.items() if own is not None}
         if len(fitting) == len(shapes):
-            inputs = [each and _reshaped(op, each, fitting[each]) for each in node.inputs]
-            return _reshaped(op, repeated(op, node, inputs), shape)
+            inputs = [each and reshaped(op, each, fitting[each]) for each in node.inputs]
+            return reshaped(op, repeated(op, node, inputs), shape)
     return None
 
 
@@ -40,8 +40,8 @@ def tile_as_broadcast(node: ir.Node, op: Builder) -> ir.Value | None:
         return None
     x, shape = values.operands(node)[0], values.info(node.outputs[0]).shape
     pairs = list(zip(argument(node, "repeats"), values.info(x).shape))
-    opened = _reshaped(op, x, tuple(each for _, size in pairs for each in (1, size)))
-    return _reshaped(op, op("Expand", opened, [each for pair in pairs for each in pair]), shape)
+    opened = reshaped(op, x, tuple(each for _, size in pairs for each in (1, size)))
+    return reshaped(op, op("Expand", opened, [each for pair in pairs for each in pair]), shape)
 
 
 def _reshape_under(value: ir.Value) -> ir.Node | None:
@@ -49,7 +49,14 @@ def _reshape_under(value: ir.Value) -> ir.Node | None:
     return maker if maker is not None and support.pattern_of(maker) == Pattern.RESHAPE else None
 
 
-def _reshaped(op: Builder, x: ir.Value, shape: Shape) -> ir.Value:
+def source_of(x: ir.Value) -> ir.Value:
+    """A value before any reshapes."""
+    while (inner := _reshape_under(x)) is not None:
+        x = values.operands(inner)[0]
+    return x
+
+
+def reshaped(op: Builder, x: ir.Value, shape: Shape) -> ir.Value:
     while not dims.same_shape(values.info(x).shape, shape):
         if (inner := _reshape_under(x)) is None:
             return op("Reshape", x, list(shape), allowzero=1)
