@@ -13,6 +13,8 @@ from tvm_ops.graph.calls import Call
 from tvm_ops.graph.fuse import Group
 from tvm_ops.ops.registry import Pattern
 
+_MOST_VIEWS = 32  # Each view of a chain may look back along it.
+
 
 class Placement:
     """Works backwards through groups between which no symbol is bound, so that any size in them is known to all."""
@@ -42,17 +44,17 @@ class Placement:
         fits = all(is_same_place(self._places[part], place) for part, place in concat_parts(concat, whole))
         return whole if fits and views.has_dense_rows(whole.info) else None
 
-    def offer(self, value: ir.Value, place: Place) -> bool:
+    def offer(self, value: ir.Value, place: Place) -> None:
         """Put a value at `place` if the kernel that its elements come from can write them there."""
-        if value in self._places or value not in self._producers:
-            return False
-        call = self._producers[value].calls[-1]
-        if views.is_view(call):
-            source = _source_place(call, place)
-            if source is None or not self.offer(call.tensors[0], source):
-                return False
-        self._places[value] = place
-        return True
+        chain: dict[ir.Value, Place] = {}
+        while value not in self._places and value in self._producers and len(chain) < _MOST_VIEWS:
+            chain[value], call = place, self._producers[value].calls[-1]
+            if not views.is_view(call):
+                self._places |= chain
+                return
+            if (source := _source_place(call, place)) is None:
+                return
+            value, place = call.tensors[0], source
 
 
 def is_lone_concat(group: Group) -> bool:

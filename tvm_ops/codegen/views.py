@@ -12,7 +12,6 @@ from tvm_ops.expr.tensor_info import TensorInfo
 from tvm_ops.graph import values
 from tvm_ops.graph.calls import Call
 from tvm_ops.ops.registry import Pattern
-from tvm_ops.ops.trace import Stored
 
 
 def is_view(call: Call) -> bool:
@@ -22,12 +21,12 @@ def is_view(call: Call) -> bool:
 def view(call: Call, output: ir.Value, source: TensorInfo) -> TensorInfo | None:
     """Where an output's elements lie, given where the first input's do, if strides can say that."""
     shape = values.info(output).shape
+    if any(map(dims.is_long, (source.start, *source.steps))):  # Each view of a chain adds to these.
+        return None
     if call.operator.pattern == Pattern.RESHAPE:
         return reshaped(source, shape)
-    # As float32, the result is one stage: nothing decodes or encodes around it.
-    traced = call.trace(lambda value: Stored.placeholder(values.info(value).replace(dtype="float32")))
     axes = [tirx.Var("axis", "int64") for _ in shape]
-    _, *indices = body_at(traced.outputs[call.outputs.index(output)].tensor, axes).args
+    _, *indices = body_at(call.of_floats.outputs[call.outputs.index(output)].tensor, axes).args
     position = dims.dot(indices, source.steps)
     steps, others = dims.linear_terms(position, axes)
     if others or not all(dims.decide(step >= 0) for step in steps):

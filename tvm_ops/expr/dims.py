@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import tvm_ffi
 from tvm import ir, sym, tirx
 
+from tvm_ops.errors import Error
 from tvm_ops.expr.walk import Expr, Var, dtype_of, find_all, substitute, variables
 
 Dim: TypeAlias = int | Expr
@@ -27,6 +28,8 @@ _SIGNED = "$"
 _LARGEST_SIZE = 1 << 48
 _TYPICAL_SIZE = 64
 _MOST_CHOICES = 24
+_MOST_TERMS = 256
+_LONGEST_EXPRESSION = 500
 
 
 def size_symbol(name: str) -> Var:
@@ -40,7 +43,11 @@ def value_symbol(name: str) -> Var:
 
 
 def as_expr(dim: Dim) -> Expr:
-    return tirx.IntImm("int64", dim) if isinstance(dim, int) else tirx.convert(dim)
+    if not isinstance(dim, int):
+        return tirx.convert(dim)
+    if not -(1 << 63) <= dim < 1 << 63:
+        raise Error(f"a size or an index would be {dim}, which is too large for 64 bits")
+    return tirx.IntImm("int64", dim)
 
 
 def widen(expr: Expr) -> Expr:
@@ -57,6 +64,11 @@ def widen(expr: Expr) -> Expr:
 
 def is_static(*dims: Dim) -> bool:
     return all(isinstance(dim, int) for dim in dims)
+
+
+def is_long(dim: Dim) -> bool:
+    """Whether to build no more on this expression. Each step that uses one twice would double it."""
+    return not isinstance(dim, int | ir.Var) and len(find_all(dim, ir.Expr)) > _LONGEST_EXPRESSION
 
 
 def symbols_in(dims: Iterable[Dim]) -> list[Var]:
@@ -208,7 +220,10 @@ def _expand(expr: Expr, tidy: bool = False) -> _Polynomial:
         case tirx.Sub():
             return _add(_expand(expr.a, tidy), _expand(expr.b, tidy), -1)
         case tirx.Mul():
-            return _multiply(_expand(expr.a, tidy), _expand(expr.b, tidy))
+            a, b = _expand(expr.a, tidy), _expand(expr.b, tidy)
+            if min(len(a), len(b)) > 1 and len(a) * len(b) > _MOST_TERMS:
+                return {(_Atom(tirx.Mul(_assemble(a), _assemble(b))),): 1}
+            return _multiply(a, b)
     if not tidy or isinstance(expr, ir.Var):
         return {(_Atom(expr),): 1}
     if isinstance(expr, tirx.FloorDiv | tirx.Div | tirx.FloorMod | tirx.Mod):

@@ -1,5 +1,6 @@
 """A node, bound to its operator's parameters. This is what the code generator sees of the graph."""
 
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -75,6 +76,11 @@ class Call:
         stored = stored or (lambda value: Stored.placeholder(values.info(value)))
         arguments = [stored(each) if isinstance(each, ir.Value) else each for each in self.arguments]
         return trace(self.operator, arguments, self.attributes)
+
+    @functools.cached_property
+    def of_floats(self) -> Trace:
+        """Its trace on float32, which nothing decodes or encodes. Each of a Split's many outputs asks for it."""
+        return self.trace(lambda value: Stored.placeholder(values.info(value).replace(dtype="float32")))
 
 
 @contextmanager

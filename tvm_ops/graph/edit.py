@@ -44,7 +44,9 @@ def _element(symbol: Var, dtype: str) -> Expr:
 
 def current(value: ir.Value) -> ir.Value:
     """The value that inference has put in another's place, or that value itself."""
-    return current(value.meta["replacement"]) if "replacement" in value.meta else value
+    while "replacement" in value.meta:
+        value = value.meta["replacement"]
+    return value
 
 
 def supersede(node: ir.Node, results: Sequence[ir.Value | None]) -> None:

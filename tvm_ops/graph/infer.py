@@ -12,7 +12,20 @@ from tvm_ops.expr import dims, dtypes, requirements
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.requirements import Requirement
 from tvm_ops.expr.tensor_info import TensorInfo
-from tvm_ops.graph import calls, edit, functions, load, replacements, support, symbolic, values
+from tvm_ops.graph import (
+    calls,
+    edit,
+    functions,
+    limits,
+    load,
+    long_sizes,
+    readable,
+    replacements,
+    support,
+    symbolic,
+    values,
+    wide,
+)
 from tvm_ops.graph.calls import Call
 from tvm_ops.graph.control.scope import STRUCTURAL, Scope
 from tvm_ops.graph.symbols import Symbols
@@ -24,8 +37,29 @@ Evaluator: TypeAlias = Callable[[Call, ir.Value], Array]
 
 # Folding never grows a constant past this many bytes: such a tensor is cheaper to compute than to store.
 LARGEST_GROWN_CONSTANT = 16 << 20
+_MOST_GROWTH = 8  # But a larger one may grow as much as bytes do that become float64.
 _LARGEST_REMEMBERED_CONSTANT = 1 << 20
 _DEEPEST_LAZY_CHAIN = 8
+_CONSTANT_TYPES = {
+    "value": ir.AttributeType.TENSOR,
+    **{f"value_{kind}": ir.AttributeType[kind.upper()] for kind in ("float", "floats", "int", "ints")},
+}
+
+
+class _FoldingBudget:
+    """A result may be some times as large as its inputs, and no chain of nodes can compound that."""
+
+    def __init__(self) -> None:
+        self._sources: set[ir.Value] = set()  # The constants that were not folded themselves.
+        self._source_bytes = 0
+
+    def bytes_for(self, inputs: Sequence[ir.Value]) -> int:
+        for value in inputs:
+            if "depth" not in value.meta and value not in self._sources:
+                self._sources.add(value)
+                self._source_bytes += values.info(value).nbytes
+        grown = _MOST_GROWTH * min(self._source_bytes, sum(values.info(value).nbytes for value in inputs))
+        return int(max(LARGEST_GROWN_CONSTANT, grown))
 
 
 class Inference:
@@ -34,6 +68,8 @@ class Inference:
     def __init__(self, evaluate: Evaluator) -> None:
         self._evaluate = evaluate
         self.symbols = Symbols()
+        self._budget = _FoldingBudget()
+        self._goes_in_order = True  # Passes add nodes anywhere, and so may not use what a later node has read.
         self.continuations = 0  # How often an If has taken in the nodes after it.
 
     def graph(self, graph: ir.Graph) -> None:
@@ -43,6 +79,7 @@ class Inference:
         names = [value.name for value in graph.outputs]
         for node in list(graph):
             self.node(node)
+        self._goes_in_order = False
         for name, value in zip(names, graph.outputs):
             if "aggregate" in value.meta:
                 raise Error(f"the output {name!r} is not a tensor; sequences and optionals are not supported there")
@@ -57,12 +94,15 @@ class Inference:
                 if "info" not in value.meta and "aggregate" not in value.meta:
                     raise Error(f"nothing computes its input {value.name!r}")
                 self.symbols.resolve_value(value)
+            if not node.outputs:
+                raise Error("it has no output")
             if (node.domain, node.op_type) == ("", "Constant"):
                 _bind_constant_node(node)
                 return
             if reasons := support.refusals(node):
                 raise support.Unsupported(f"it needs {reasons[0]}, which is not supported")
             support.require_valid_types(node)
+            readable.require_attributes(node)
             replacements.prefer(node)
             graph, operator = node.graph, support.operator_of(node)
             if operator is not None and operator.function in STRUCTURAL:
@@ -76,6 +116,11 @@ class Inference:
             if operator is None:
                 self._inline_body(node)
                 return
+            if (result := wide.in_steps(node, self.builder(node))) is not None:
+                edit.supersede(node, [result])
+                return
+            if self._goes_in_order:
+                long_sizes.shorten(node, self.builder(node))
             self._read_sizes(node)
             with requirements.collecting() as collected:
                 if operator.pattern == Pattern.COMPOSITE:
@@ -131,6 +176,7 @@ class Inference:
                 raise Error(f"its output {position + 1} is not supported")
         node.resize_outputs(min(len(node.outputs), len(traced.outputs)))
         for value, result in zip(node.outputs, traced.outputs):
+            limits.require_rank(result.info.rank, "its result")
             values.set_info(value, result.info)
         call = calls.bind(node)
         if call.operator.pattern == Pattern.RANDOM:
@@ -144,7 +190,7 @@ class Inference:
 
     def _fold(self, call: Call) -> None:
         """Make the outputs constants that are computed on demand, so that weights are not all in memory twice."""
-        budget = max(LARGEST_GROWN_CONSTANT, 8 * sum(values.info(value).nbytes for value in call.tensors))
+        budget = self._budget.bytes_for(call.tensors)
         depth = 1 + max((value.meta.get("depth", 0) for value in call.tensors), default=0)
         for value in call.outputs:
             info = values.info(value)
@@ -165,6 +211,8 @@ class Inference:
             formal = operator.input_at(position)
             if value is None or formal is None or formal.kind not in (Kind.DIMS, Kind.REALS):
                 continue
+            if isinstance(count := values.info(value).size, int):
+                limits.require_few_sizes(count, formal.name)
             if not values.is_constant(value) and values.numbers(value) is None:
                 owners = [self.symbols.input_with(symbol) for symbol in values.info(value).symbols]
                 if owners and None not in owners:
@@ -189,11 +237,12 @@ def _as_value(before: ir.Node, source: ir.Value | Array | Sequence[Dim] | None) 
 
 
 def _bind_constant_node(node: ir.Node) -> None:
-    if list(node.attributes) == ["value"]:
-        load.bind_tensor(node.outputs[0], node.attributes["value"].as_tensor())
-        return
-    dtype = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
-    if len(node.attributes) != 1 or not dtype.keys() >= node.attributes.keys():
+    if len(node.attributes) != 1 or not _CONSTANT_TYPES.keys() >= node.attributes.keys():
         raise Error(f"a constant given as {', '.join(node.attributes) or 'nothing'} is not supported")
     ((name, attribute),) = node.attributes.items()
-    values.set_array(node.outputs[0], np.array(attribute.value, dtype[name]))
+    if attribute.type != _CONSTANT_TYPES[name] or attribute.value is None or len(node.outputs) > 1:
+        raise Error(f"it must have one output, and a {name} of the type {_CONSTANT_TYPES[name].name.lower()}")
+    if name == "value":
+        load.bind_tensor(node.outputs[0], attribute.as_tensor())
+    else:
+        values.set_array(node.outputs[0], np.array(attribute.value, "float32" if "float" in name else "int64"))

@@ -1,7 +1,9 @@
 """Reading an ONNX model into the graph IR, and giving its inputs their shapes."""
 
+import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
@@ -11,14 +13,14 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from onnx_ir.passes.common import InlinePass
 
 from tvm_ops.errors import Error, NotAModel, file_errors
 from tvm_ops.expr import dims, dtypes
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.tensor_info import TensorInfo
 from tvm_ops.files import StrPath
-from tvm_ops.graph import external_data, outline, sparse, values
+from tvm_ops.graph import external_data, inlining, limits, messages, outline, sparse, values
+from tvm_ops.ops.build import require_addressable
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,8 @@ ModelSource: TypeAlias = StrPath | bytes | onnx.ModelProto | InFolder
 def read_proto(source: ModelSource, name: str = "the given bytes", *, keep_weights: bool = True) -> onnx.ModelProto:
     """The model without its external data. Without `keep_weights`, a file's own large tensors count as that too."""
     if isinstance(source, InFolder):
-        return source.proto
-    if isinstance(source, onnx.ModelProto):
+        proto, name = source.proto, str(source.file or "the ModelProto")
+    elif isinstance(source, onnx.ModelProto):
         proto, name = source, "the ModelProto"
     elif isinstance(source, bytes | str | os.PathLike):
         name = name if isinstance(source, bytes) else os.fspath(source)
@@ -55,17 +57,19 @@ def read_proto(source: ModelSource, name: str = "the given bytes", *, keep_weigh
         raise Error(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
     if not proto.graph.output or not proto.opset_import:
         raise NotAModel(f"{name} is not an ONNX model: it has no graph with outputs, or names no opset")
-    return proto
+    return messages.with_valid_text(proto)
 
 
 def load(source: ModelSource) -> ir.Model:
     """A model whose functions are inlined, whose nodes are in order and know their opsets."""
     proto = read_proto(source, keep_weights=False)
+    limits.require_within(proto)
     try:
-        model = ir.from_proto(sparse.densified(proto))
-        InlinePass()(model)
+        with _without_warnings():
+            model = ir.from_proto(sparse.densified(proto))
+        inlining.Inliner()(model)
         model.graph.sort()
-    except (ir.serde.SerdeError, ir.passes.PassError, ir.passes.PreconditionError, ValueError) as error:
+    except (RuntimeError, ValueError, ir.passes.PreconditionError) as error:
         raise Error(f"the model is not a valid graph: {_root_cause(error)}") from error
     if isinstance(source, str | os.PathLike):
         external_data.attach(model.graph, Path(source).absolute().parent, Path(source))
@@ -83,6 +87,20 @@ def load(source: ModelSource) -> ir.Model:
     return model
 
 
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """onnx-ir logs a paragraph for each value that nothing computes. Inference refuses those that matter."""
+
+    def refuse(_: logging.LogRecord) -> bool:
+        return False
+
+    ir.serde.logger.addFilter(refuse)
+    try:
+        yield
+    finally:
+        ir.serde.logger.removeFilter(refuse)
+
+
 def _root_cause(error: BaseException) -> BaseException:
     return _root_cause(error.__cause__) if error.__cause__ else error
 
@@ -98,17 +116,31 @@ def element_type(dtype: ir.DataType | None, owner: str) -> str:
 def bind_tensor(value: ir.Value, tensor: ir.TensorProtocol) -> None:
     """Make a value the constant `tensor`. Its elements are read when they are needed, and not kept."""
     owner = f"the constant {value.name!r}"
+    values.set_constant(value, tensor_info(tensor, owner), lambda: elements(tensor, owner))
 
-    if any(size < 0 for size in tensor.shape.numpy()):
+
+def tensor_info(tensor: ir.TensorProtocol, owner: str) -> TensorInfo:
+    try:
+        shape, dtype = tuple(tensor.shape.numpy()), tensor.dtype
+    except ValueError as error:
+        raise Error(f"cannot read {owner}: {error}") from error
+    if any(size < 0 for size in shape):
         raise Error(f"{owner} has a negative size in its shape {tensor.shape}; the file is damaged")
+    return _within_limits(shape, element_type(dtype, owner), owner)
 
-    def read() -> values.Array:
-        try:
-            return np.asarray(tensor.numpy())
-        except (OSError, ValueError) as error:
-            raise Error(f"cannot read {owner}: {error}") from error
 
-    values.set_constant(value, TensorInfo(tuple(tensor.shape.numpy()), element_type(tensor.dtype, owner)), read)
+def elements(tensor: ir.TensorProtocol, owner: str) -> values.Array:
+    try:
+        return np.asarray(tensor.numpy())
+    # onnx-ir asserts that the elements are in the field of their type.
+    except (OSError, ValueError, AssertionError) as error:
+        raise Error(f"cannot read {owner}: {error}") from error
+
+
+def _within_limits(shape: tuple[Dim, ...], dtype: str, owner: str) -> TensorInfo:
+    limits.require_rank(len(shape), owner)
+    require_addressable(shape, owner)
+    return TensorInfo(shape, dtype)
 
 
 def bind_inputs(graph: ir.Graph, shapes: Mapping[str, Sequence[int]], sizes: Mapping[str, int]) -> None:
@@ -120,7 +152,8 @@ def bind_inputs(graph: ir.Graph, shapes: Mapping[str, Sequence[int]], sizes: Map
         if fault := input_fault(value, shapes):
             raise Error(fault)
         shape = _given_shape(value, shapes[str(value.name)]) if value.name in shapes else _declared_shape(value, sizes)
-        values.set_info(value, TensorInfo(shape, element_type(value.dtype, f"the input {value.name!r}")))
+        owner = f"the input {value.name!r}"
+        values.set_info(value, _within_limits(shape, element_type(value.dtype, owner), owner))
 
 
 def input_fault(value: ir.Value, shapes: Mapping[str, Sequence[int]]) -> str | None:

@@ -12,11 +12,12 @@ from typing import Any
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
+from tvm_ops.graph.messages import DEEPEST
+
 # The location of such a tensor. No file can have this name.
 OWN_FILE = "\0"
 
 _LARGE = 1 << 20
-_DEEPEST = 100  # Protobuf's own limit.
 _VARINT, _DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}  # By wire type.
 _RAW_DATA = onnx.TensorProto.DESCRIPTOR.fields_by_name["raw_data"]
@@ -33,7 +34,7 @@ def read(path: Path) -> onnx.ModelProto:
 
 def _merge(message: Any, data: mmap.mmap, start: int, end: int, depth: int) -> None:
     """A message is the merger of its fields, in any grouping, so protobuf is given each run of small ones."""
-    if depth > _DEEPEST:
+    if depth > DEEPEST:
         raise DecodeError("messages are nested too deeply")
     for number, tag, first, last in _large_fields(data, start, end):
         field = message.DESCRIPTOR.fields_by_number.get(number)

@@ -1,5 +1,6 @@
 """Sparse constants and initializers, which are made dense as the model is loaded."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,12 +8,18 @@ import onnx
 from onnx import numpy_helper
 
 from tvm_ops.errors import Error
+from tvm_ops.graph.limits import MOST_SPARSE_BYTES
 
 
 def densified(model: onnx.ModelProto) -> onnx.ModelProto:
     """The model itself if nothing in it is sparse, and else a copy."""
-    if not any(map(_holds_sparse, _scopes(model))):
+    if not (tensors := [tensor for scope in _scopes(model) for tensor in _sparse_tensors(scope)]):
         return model
+    if (size := sum(map(_dense_bytes, tensors))) >= MOST_SPARSE_BYTES:
+        raise Error(
+            f"the model's sparse tensors take {size:,} bytes when dense, and must take under {MOST_SPARSE_BYTES:,}; "
+            "store them dense, as external data"
+        )
     dense = onnx.ModelProto()
     dense.CopyFrom(model)
     for scope in _scopes(dense):
@@ -36,8 +43,14 @@ def _sparse_values(scope: onnx.GraphProto | onnx.FunctionProto) -> list[onnx.Att
     return [each for node in constants for each in node.attribute if each.HasField("sparse_tensor")]
 
 
-def _holds_sparse(scope: onnx.GraphProto | onnx.FunctionProto) -> bool:
-    return bool(_sparse_values(scope) or getattr(scope, "sparse_initializer", ()))
+def _sparse_tensors(scope: onnx.GraphProto | onnx.FunctionProto) -> list[onnx.SparseTensorProto]:
+    return [*(each.sparse_tensor for each in _sparse_values(scope)), *getattr(scope, "sparse_initializer", ())]
+
+
+def _dense_bytes(sparse: onnx.SparseTensorProto) -> int:
+    if (code := sparse.values.data_type) not in onnx.helper.get_all_tensor_dtypes():
+        raise Error(f"the sparse tensor {sparse.values.name!r} is not valid: it has no element type")
+    return abs(math.prod(sparse.dims)) * onnx.helper.tensor_dtype_to_np_dtype(code).itemsize
 
 
 def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:

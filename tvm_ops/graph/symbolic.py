@@ -43,6 +43,8 @@ def follow(call: Call, is_fixed: bool) -> list[list[Expr]] | None:
     read = [inputs[key] for key in map(identity, stages(each.tensor for each in outputs)) if key in inputs]
     if not all(_is_small(value) and (values.is_constant(value) or values.numbers(value) is not None) for value in read):
         return None
+    if any(dims.is_long(number) for value in read for number in values.numbers(value) or ()):
+        return None
     evaluator = _Evaluator(inputs)
     try:
         return [[evaluator.element(each, index) for index in np.ndindex(*each.info.shape)] for each in outputs]

@@ -70,6 +70,9 @@ def _broadcast_dims(a: Dim, b: Dim) -> Dim:
             return whole
         if isinstance(whole, ir.Var) and dims.is_constant(dims.replace(part, {whole: 1}), 1):
             return whole
+    # The size that is tested appears twice, so along a chain of broadcasts it must be the shorter one.
+    if len(_broadcast_sources(a)) > len(_broadcast_sources(b)):
+        a, b = b, a
     return dims.choose(a == 1, b, a)
 
 

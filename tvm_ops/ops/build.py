@@ -13,6 +13,7 @@ from tvm_ops.expr.dims import Dim, Shape
 from tvm_ops.expr.walk import KEPT, Expr, Tensor, dtype_of, is_expr
 
 _MOST_ELEMENTS = 1 << 52
+_MOST_AXES = 256  # A stage may have several for each axis of its operator's tensors.
 
 
 def shape_of(tensor: Tensor) -> Shape:
@@ -26,10 +27,12 @@ def compute(shape: Sequence[Dim], element: Callable[..., Any], name: str = "stag
     return te.compute([*map(dims.as_expr, extents)], lambda *i: element(*i), name, attrs=attributes)
 
 
-def require_addressable(factors: Sequence[Dim]) -> None:
+def require_addressable(factors: Sequence[Dim], owner: str = "") -> None:
     """Refuse constants whose product would overflow while compiling. At run time, arithmetic on sizes saturates."""
+    if len(factors) > _MOST_AXES:
+        raise Error(f"a tensor would have rank {len(factors)}, which is too high")
     if math.prod(max(dims.scale(factor), 1) for factor in factors) > _MOST_ELEMENTS:
-        raise Error(f"the sizes {list(factors)} are too large for any memory")
+        raise Error(f"the sizes {list(factors)}{owner and f' of {owner}'} are too large for any memory")
 
 
 def at(tensor: Tensor, *indices: Dim) -> Expr:

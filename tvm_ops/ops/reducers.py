@@ -102,4 +102,6 @@ def reduce(
 
 def mean(x: Tensor, axes: Sequence[int], keepdims: bool = True) -> Tensor:
     total, count = reduce(SUM, x, axes, keepdims), dims.product(shape_of(x)[axis] for axis in axes)
+    if dims.is_constant(count, 0):  # TVM refuses to divide by a constant 0.
+        return compute(shape_of(total), lambda *_: like(np.nan if dtypes.is_float(dtype_of(x)) else 0, x))
     return compute(shape_of(total), lambda *i: tirx.div(total(*i), like(count, x)))

@@ -12,6 +12,7 @@
 Statements read any tensor as expressions do. Its definition is inlined there, unless it is `kept` or a reduction.
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -22,8 +23,11 @@ from tvm.script.ir_builder import tirx as T
 
 from tvm_ops.expr import dims, intrinsics
 from tvm_ops.expr.dims import Dim
-from tvm_ops.expr.walk import Expr, Tensor, Var, dtype_of, find_all, identity, is_call
+from tvm_ops.expr.walk import Expr, Tensor, Var, dtype_of, find_all, identity, is_call, variables
 from tvm_ops.ops.build import all_of, literal
+
+_BOUND = re.compile(r"bound_(\d)")  # The name of an integer, with the length of the chain of names that it ends.
+_DEEPEST_NAMES = 4
 
 
 class Array:
@@ -87,7 +91,13 @@ class Variable:
 
 def bind(value: Dim) -> Expr:
     """Compute a value here and once, so that later stores don't change it."""
-    return T.Bind(dims.as_expr(value))
+    value = dims.as_expr(value)
+    depth = 1 + max((int(name[1]) for var in variables(value) if (name := _BOUND.fullmatch(var.name))), default=0)
+    # TVM expands each name in its analysis, which multiplies the work at every reuse. It does not see through memory.
+    is_index = dtype_of(value) in ("int32", "int64")
+    if is_index and depth > _DEEPEST_NAMES:
+        return Variable(value).value
+    return T.Bind(value, var=tirx.Var(f"bound_{depth}", dtype_of(value)) if is_index else None)
 
 
 @contextmanager

@@ -90,6 +90,8 @@ def _size_or_copy(size: Dim, old: Dim) -> Dim:
 
 def _quotient(count: Dim, known: Dim) -> Dim:
     """Divide, taking dimensions of the same name as equal, so that a fixed size such as a head's stays fixed."""
+    if dims.is_constant(known, 0):
+        return 0  # It is never chosen: a -1 beside a 0 is refused.
     namesakes = {symbol.name: symbol for symbol in dims.symbols_in([count, known])}
     merged = {symbol: namesakes[symbol.name] for symbol in dims.symbols_in([count, known])}
     if isinstance(quotient := dims.simplify(dims.replace(count, merged) // dims.replace(known, merged)), int):
