@@ -4,21 +4,33 @@ from tvm import tirx
 
 from tvm_ops.schedules.arm.by_element import load_scalars_together
 from tvm_ops.schedules.arm.dot import SDOT, SMLAL
-from tvm_ops.schedules.cpu.dot import Step, lower_words
+from tvm_ops.schedules.cpu.dot import Step, lower_dots, lower_words
 from tvm_ops.schedules.cpu.interleave import lower_interleaving
-from tvm_ops.schedules.x86.dot import PMADDWD, VPDPBUSD, VPMADDWD
+from tvm_ops.schedules.x86.dot import PMADDWD, VPDPBUSD, VPDPWSSD, VPMADDWD
 from tvm_ops.targets import Cpu
 
 # By the feature that each needs, best first.
 _STEPS = {"avx512_vnni": VPDPBUSD, "avx2": VPMADDWD, "asimddp": SDOT}
+_PAIR_STEPS = {"avx512_vnni": VPDPWSSD, "avx2": VPMADDWD}
 _BASELINES = {"x86_64": PMADDWD, "aarch64": SMLAL}
 
 
 def step_of(cpu: Cpu) -> Step:
-    return next((step for feature, step in _STEPS.items() if feature in cpu.features), _BASELINES[cpu.architecture])
+    return _best(_STEPS, cpu)
+
+
+def pair_step_of(cpu: Cpu) -> Step:
+    """That for words of two int16."""
+    return _best(_PAIR_STEPS, cpu)
+
+
+def _best(steps: dict[str, Step], cpu: Cpu) -> Step:
+    return next((step for feature, step in steps.items() if feature in cpu.features), _BASELINES[cpu.architecture])
 
 
 def lower_steps(body: tirx.Stmt, cpu: Cpu) -> tirx.Stmt:
     """Put in the instruction set's own steps, once loops are vectors and before they are unrolled."""
     body = lower_interleaving(lower_words(body))
-    return step_of(cpu).lower(load_scalars_together(body) if cpu.multiplies_by_element else body)
+    return lower_dots(
+        load_scalars_together(body) if cpu.multiplies_by_element else body, step_of(cpu), pair_step_of(cpu)
+    )

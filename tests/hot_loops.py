@@ -13,7 +13,7 @@ from tests.quantized import bytes_of
 from tests.support import floats, make_model
 from tvm_ops.runtime import artifact
 
-_MULTIPLY = re.compile(r"vfmadd\w+ps|mulps|vpdpbusd|v?pmaddwd|pmul\w+|fmla|sdot|smlal2?|smull2?")
+_MULTIPLY = re.compile(r"vfmadd\w+ps|mulps|vpdp(busd|wssd)|v?pmaddwd|pmul\w+|fmla|sdot|smlal2?|smull2?")
 _STACK_SLOT = r"\(%rsp\)|\[sp[],]"
 _FRAME_SLOT = r"\(%rbp\)|\[x29[],]"  # In a function with no frame pointer, that register is like any other.
 _FRAME_POINTER = re.compile(r"%rsp, %rbp|\sx29, sp")
@@ -37,7 +37,8 @@ LAYERS = {
     "winograd": lambda: _floats("Conv<pads=[1,1,1,1]>", (1, 128, 28, 28), (128, 128, 3, 3)),
     "depthwise": lambda: _floats("Conv<group=192, pads=[1,1,1,1]>", (1, 192, 24, 24), (192, 1, 3, 3)),
     "byte_matmul": lambda: _bytes("MatMulInteger", (128, 384), (384, 1536)),
-    "byte_direct": lambda: _bytes("ConvInteger<pads=[1,1,1,1]>", (1, 128, 28, 28), (128, 128, 3, 3)),
+    "byte_direct": lambda: _bytes("ConvInteger<strides=[2,2], pads=[1,1,1,1]>", (1, 64, 56, 56), (128, 64, 3, 3)),
+    "byte_winograd": lambda: _bytes("ConvInteger<pads=[1,1,1,1]>", (1, 64, 48, 48), (64, 64, 3, 3)),
     "byte_depthwise": lambda: _bytes("ConvInteger<group=192, pads=[1,1,1,1]>", (1, 192, 24, 24), (192, 1, 3, 3)),
 }
 

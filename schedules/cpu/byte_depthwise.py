@@ -62,7 +62,9 @@ class StackedDepthwise(TiledImplementation):
     @classmethod
     def candidates(cls, problem: Problem) -> Iterator[Self]:
         window, cpu, (words, rows) = window_of(problem), problem.target, _stack(problem)
-        width, widest = window.output[1], min(_WIDEST_STRIP, max(1, cpu.registers // 2 // rows))
+        # The sums take half of the registers, and fewer where products wait in registers to be added.
+        sums = cpu.registers // 2 - (0 if cpu.has_fma else 4)
+        width, widest = window.output[1], min(_WIDEST_STRIP, max(1, sums // rows))
         strip = balanced(width, widest)[1] if isinstance(width, int) else widest
         strip_bytes = 4 * words * strip * window.strides[1] * problem.operands[1].shape[0]
         most = max(1, cpu.l1_bytes * 3 // 4 // strip_bytes)

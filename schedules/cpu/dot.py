@@ -20,13 +20,20 @@ from tvm_ops.ops.build import guarded
 from tvm_ops.schedules.cpu.loops import below
 
 _DOT = intrinsics.declare("dot")
+_PAIR_DOT = intrinsics.declare("pair_dot")
 _WORD = intrinsics.declare("word")
+ir.register_op_attr(_PAIR_DOT, "TVectorizable", True)
 ir.register_op_attr(_DOT, "TVectorizable", True)
 
 
 def dot(left: Expr, right: Expr) -> Expr:
     """The sum of the products of two words' values. It must be a term of a sum."""
     return intrinsics.call("int32", _DOT, left, right)
+
+
+def pair_dot(left: Expr, right: Expr) -> Expr:
+    """Like `dot`, for words of two int16 on every CPU."""
+    return intrinsics.call("int32", _PAIR_DOT, left, right)
 
 
 def word_at(place: Expr) -> Expr:
@@ -84,7 +91,7 @@ class Step:
 
     def value(self, right: Expr, position: int) -> Expr:
         """One of the values in a right word, or in each of a vector's."""
-        return right << _like(24 - position * self.bits, right) >> _like(24, right)
+        return right << _like(32 - (position + 1) * self.bits, right) >> _like(32 - self.bits, right)
 
     def tap(self, weight: Expr) -> Expr:
         """A weight as `times` takes it."""
@@ -94,23 +101,30 @@ class Step:
         """One product, as a term of a sum."""
         return dot(pixel.astype("int32"), tap)
 
-    def lower(self, body: tirx.Stmt) -> tirx.Stmt:
-        """Turn `dot` into code, once loops are vectors."""
-
-        def lower_sum(node: Expr) -> Expr:
-            total, term = (node.b, node.a) if is_call(node.a, _DOT) else (node.a, node.b)
-            if not is_call(term, _DOT):
-                return node
-            return self.instructions.get(node.ty.dtype.lanes, self._portable)(total, *term.args)
-
-        body = tvm_ffi.structural_map(body, (tirx.For, _keep_rolled))
-        return tvm_ffi.structural_map(body, (tirx.Add, lower_sum))
+    def add(self, total: Expr, left: Expr, right: Expr) -> Expr:
+        return self.instructions.get(total.ty.dtype.lanes, self._portable)(total, left, right)
 
     def _portable(self, total: Expr, left: Expr, right: Expr) -> Expr:
+        is_signed = self.left_offset or self.bits > 8
         for position in range(self.depth):
             unsigned = left >> _like(position * self.bits, left) & _like(0xFF, left)
-            total += (self.value(left, position) if self.left_offset else unsigned) * self.value(right, position)
+            total += (self.value(left, position) if is_signed else unsigned) * self.value(right, position)
         return total
+
+
+def lower_dots(body: tirx.Stmt, step: Step, pair_step: Step) -> tirx.Stmt:
+    """Turn `dot` and `pair_dot` into code, once loops are vectors."""
+
+    def lower_sum(node: Expr) -> Expr:
+        total, term = (node.b, node.a) if _is_dot(node.a) else (node.a, node.b)
+        return (step if is_call(term, _DOT) else pair_step).add(total, *term.args) if _is_dot(term) else node
+
+    body = tvm_ffi.structural_map(body, (tirx.For, _keep_rolled))
+    return tvm_ffi.structural_map(body, (tirx.Add, lower_sum))
+
+
+def _is_dot(value: Expr) -> bool:
+    return is_call(value, _DOT) or is_call(value, _PAIR_DOT)
 
 
 def _like(number: int, words: Expr) -> Expr:
@@ -124,7 +138,7 @@ def _keep_rolled(loop: tirx.For) -> tirx.For:
     """
     if loop.kind != tirx.ForKind.SERIAL or not isinstance(loop.extent, tirx.IntImm):
         return loop
-    has_steps = any(call.op.name == _DOT for call in find_all(loop.body, ir.Call))
+    has_steps = any(map(_is_dot, find_all(loop.body, ir.Call)))
     if not has_steps or any(inner.kind == tirx.ForKind.SERIAL for inner in find_all(loop.body, tirx.For)):
         return loop
     count = tirx.call_llvm_pure_intrin("float64", "llvm.arithmetic.fence", loop.extent.astype("float64"))

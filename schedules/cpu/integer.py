@@ -18,6 +18,7 @@ from tvm_ops.schedules.cpu.loops import OUTPUT, Schedule, accumulate, below, loo
 from tvm_ops.schedules.cpu.matmul import MatMul
 from tvm_ops.schedules.cpu.product import Factors, Product, Sizes
 from tvm_ops.schedules.cpu.sliding import DepthwiseConvolution, Pooling
+from tvm_ops.schedules.cpu.starts import Start
 from tvm_ops.schedules.cpu.tile import Panels
 from tvm_ops.schedules.problem import Operand, Problem, decline_unless_plain
 from tvm_ops.schedules.steps import step_of
@@ -39,8 +40,22 @@ class WordProduct(Product):
         return (replace(each, unroll=step.unroll) for each in super().candidates(crowded))
 
     def factors(self, problem: Problem) -> Factors:
+        """A row after the last is a copy of the last, and is stored as that. With a test for each row, LLVM would
+        prepare the requantization's constants anew for each."""
+        plain = self._centered(problem, super().factors(problem))  # type: ignore[safe-super]
+        grid = self.grid(self.sizes(problem))
+        covered = grid.panels * self.tile.columns
+        start = Start.of(problem, covered) if self.slabs == 1 else Start(None)
+
+        def finish(batch: Expr, row: Expr, column: Expr, total: Expr, _: Sequence[Expr]) -> Expr:
+            exists = below(column, grid.sizes.columns, covered)
+            return plain.finish(batch, grid.readable(row), column, start.removed(total, column), exists)
+
+        return replace(plain, summing=start.sum, finish=finish)
+
+    def _centered(self, problem: Problem, plain: Factors) -> Factors:
         """Where the step takes an offset from the left values, each column's sum of weights gives it back."""
-        step, plain = step_of(problem.target), super().factors(problem)  # type: ignore[safe-super]
+        step = step_of(problem.target)
         if not step.left_offset:
             return plain
         assert isinstance(plain.right, Panels)

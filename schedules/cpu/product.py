@@ -12,6 +12,7 @@ from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Dim, Shape
 from tvm_ops.expr.walk import Expr, Tensor
 from tvm_ops.ops.build import at, compute, replaced
+from tvm_ops.ops.reducers import SUM, Reducer
 from tvm_ops.schedules.cpu.loops import (
     OUTPUT,
     Loop,
@@ -63,6 +64,7 @@ class Factors:
     right: Packed
     matrix: Callable[[Expr], Sequence[Dim]]  # Which of the packed matrices a batch multiplies by.
     finish: Callable[..., Expr]  # (batch, row, column, sum, conditions)
+    summing: Callable[[Expr], Reducer] = lambda _: SUM  # By column. Slabs always start at 0.
 
 
 @dataclass(frozen=True)
@@ -205,12 +207,22 @@ class Product(Implementation):
             left = factors.left(task[0], grid.readable(grid.row(task, row)), k)
             return left, self.right(grid, factors, task, k, column)
 
-        return grid.output(factors, self.sums(grid, grid.sizes.depth, pair))
+        return grid.output(factors, self.sums(grid, grid.sizes.depth, pair, factors.summing))
 
-    def sums(self, grid: Grid, depth: Sequence[Dim], pair: Callable[..., tuple[Expr, Expr]]) -> Callable[..., Expr]:
+    def sums(
+        self,
+        grid: Grid,
+        depth: Sequence[Dim],
+        pair: Callable[..., tuple[Expr, Expr]],
+        summing: Callable[[Expr], Reducer] = lambda _: SUM,
+    ) -> Callable[..., Expr]:
         """As `multiply` on the grid's tasks, slab by slab."""
         if self.slabs == 1:
-            return multiply("sums", grid.tasks, self.tile, depth, pair)  # type: ignore[no-any-return]
+
+            def of_column(task: Sequence[Expr], column: Expr) -> Reducer:
+                return summing(task[2] * self.tile.columns + column)
+
+            return multiply("sums", grid.tasks, self.tile, depth, pair, summing=of_column)  # type: ignore[no-any-return]
         axis, (*outer, steps) = _outermost(depth), grid.tasks
         thickness = depth[axis] // self.slabs
 

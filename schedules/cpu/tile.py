@@ -13,7 +13,7 @@ from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.intrinsics import TENSOR_LOAD
 from tvm_ops.expr.walk import Expr, Tensor, dtype_of, find_all, identity
 from tvm_ops.ops.build import compute, guarded
-from tvm_ops.ops.reducers import SUM, over
+from tvm_ops.ops.reducers import SUM, Reducer, over
 from tvm_ops.schedules import markers
 from tvm_ops.schedules.cpu.dot import dot
 from tvm_ops.schedules.cpu.elementwise import materialize
@@ -74,17 +74,25 @@ def register_tiles(cpu: Cpu, rows: Dim, columns: Dim) -> Iterator[Tile]:
 
 
 def multiply(
-    name: str, outer: Sequence[Dim], tile: Tile, depth: Sequence[Dim], factors: Callable[..., tuple[Expr, Expr]]
+    name: str,
+    outer: Sequence[Dim],
+    tile: Tile,
+    depth: Sequence[Dim],
+    factors: Callable[..., tuple[Expr, Expr]],
+    times: Callable[[Expr, Expr], Expr] | None = None,
+    summing: Callable[[Sequence[Expr], Expr], Reducer] = lambda *_: SUM,
 ) -> Tensor:
     """A tile for each index of `outer`.
 
     `factors(outer indices, row, column, depth indices)` gives the scalar, which must not depend on the column, and
-    the vector's element, which must not depend on the row. They are floats, or the words of `dot`.
+    the vector's element, which must not depend on the row. They are floats, or the words of `dot` or of
+    another `times`. `summing(outer indices, column)` may give a sum that does not start at 0.
     """
 
     def element(*indices: Expr) -> Expr:
         *place, row, vector, lane = indices
-        return over(SUM, depth, lambda *k: _times(*factors(place, row, vector * tile.lanes + lane, k)))
+        column = vector * tile.lanes + lane
+        return over(summing(place, column), depth, lambda *k: (times or _times)(*factors(place, row, column, k)))
 
     return compute([*outer, *tile.shape], element, name)
 

@@ -1,18 +1,19 @@
 """Winograd convolution: a 3x3 filter on a 4x4 tile of outputs takes 36 multiplications where direct takes 144."""
 
+import abc
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Protocol, Self
 
 from tvm_ops.expr import dims, intrinsics
 from tvm_ops.expr.dims import Dim
-from tvm_ops.expr.walk import Expr, Tensor
+from tvm_ops.expr.walk import Expr, Tensor, dtype_of
 from tvm_ops.ops.build import at, compute, guarded, literal
 from tvm_ops.ops.reducers import SUM, over
 from tvm_ops.ops.shape import listed
 from tvm_ops.schedules.cpu.convolution import DirectConvolution, window_of
-from tvm_ops.schedules.cpu.cook_toom import transforms
+from tvm_ops.schedules.cpu.cook_toom import Transforms, transforms
 from tvm_ops.schedules.cpu.loops import (
     OUTPUT,
     Loop,
@@ -36,44 +37,77 @@ from tvm_ops.schedules.cpu.tile import (
 )
 from tvm_ops.schedules.problem import Problem, TiledImplementation, decline_unless_float32
 from tvm_ops.schedules.sizes import named
+from tvm_ops.targets import Cpu
 
-_TAPS = 3
+TAPS = 3
 _FEWEST_CHANNELS = 16
 # The fewest that keep up with weights from L2, which delivers half a vector in a cycle.
 _OPEN_TILE_ROWS = 4
 
 
+class Matrices(Protocol):
+    @property
+    def size(self) -> int: ...
+
+    def of_input(self, row: Expr, sample: Callable[[int], Expr]) -> Expr: ...
+
+    def of_output(self, row: Expr, product: Callable[[int], Expr]) -> Expr: ...
+
+
 @dataclass(frozen=True)
-class Winograd(TiledImplementation):
+class MinimalFiltering(TiledImplementation):
     """Each patch of the image is transformed, multiplied position by position in register tiles, and transformed back.
 
-    The transforms would smear a NaN or an infinity over a whole patch. So the products are checked, and if one is
-    not finite the layer runs again in the direct form.
+    The depth of the products is counted in words of 32 bits.
     """
 
-    name = "winograd"
+    per_word: ClassVar[int] = 1  # Channels.
 
     outputs: int  # The side of a patch of outputs.
     tile: Tile  # Its rows are patches.
     block: int  # The most tiles in a block of patches, whose products stay in L2.
     shares_input: bool  # Whether threads split the filters, not the patches, and so transform the input beforehand.
 
+    @property
+    @abc.abstractmethod
+    def matrices(self) -> Matrices: ...
+
+    @abc.abstractmethod
+    def sample(self, problem: Problem, exists: Sequence[Expr], pixel: Expr) -> Expr:
+        """An element of the padded image, in the type in which it is transformed."""
+
+    @abc.abstractmethod
+    def weight(self, problem: Problem, y: Expr, x: Expr, word: Expr, filter_: Expr) -> Expr:
+        """A word of the transformed weights, with zeros after the last channel."""
+
+    @abc.abstractmethod
+    def term(self, samples: Expr, weights: Expr) -> Expr:
+        """The product of the word that starts at a transformed sample, and a word of the weights."""
+
+    @abc.abstractmethod
+    def finishing(self, products: Tensor) -> Callable[[Sequence[Expr], Expr], Expr]:
+        """What makes the convolution's element of a task's transformed products."""
+
+    @classmethod
+    def tiles(cls, cpu: Cpu, patches: Dim, filters: Dim) -> Iterator[Tile]:
+        return register_tiles(cpu, patches, filters)
+
     @classmethod
     def validate(cls, problem: Problem) -> str | None:
         window, weights = window_of(problem), problem.operands[1]
-        if not dims.same_shape(window.kernel, (_TAPS, _TAPS)) or {*window.strides, *window.dilations} != {1}:
+        if not dims.same_shape(window.kernel, (TAPS, TAPS)) or {*window.strides, *window.dilations} != {1}:
             return "the window is not 3x3 with stride 1 and no dilation"
         if problem.attributes.get("group", 1) != 1 or not weights.is_constant:
             return "it has groups, or weights that are computed at run time"
         if min(weights.shape[:2]) < _FEWEST_CHANNELS:
             return "with so few channels the transforms cost more than they save"
-        return decline_unless_float32(problem)
+        return None
 
     @classmethod
     def candidates(cls, problem: Problem) -> Iterator[Self]:
-        cpu, (filters, channels, *_) = problem.target, problem.operands[1].shape
+        cpu, (filters, channels) = problem.target, cls._filters_and_words(problem)
         for outputs in (4, 2):
-            positions, patches = (outputs + _TAPS - 1) ** 2, dims.product(_grid(problem, outputs))
+            positions, patches = (outputs + TAPS - 1) ** 2, dims.product(_grid(problem, outputs))
             weight_bytes = 4 * positions * channels * filters
             # Handing the transformed input to another core can cost more than reading all weights on each.
             is_heavy, is_open = weight_bytes > 5 * cpu.l2_bytes, not isinstance(patches, int)
@@ -83,14 +117,19 @@ class Winograd(TiledImplementation):
             # Weights that don't stay in L2 are read again for each block, so then a block takes most of it.
             room = cpu.l2_bytes // 4 if weight_bytes <= cpu.l2_bytes else cpu.l2_bytes * 3 // 4
             # Where the count of patches is open, short tiles waste the least at its end.
-            tiles = register_tiles(cpu, patches, filters)
+            tiles = cls.tiles(cpu, patches, filters)
             for tile in (each for each in tiles if not is_open or each.rows == _OPEN_TILE_ROWS):
                 tile_bytes = 4 * positions * tile.rows * (tile.columns + (0 if shares_input else channels))
                 yield cls(outputs, tile, max(2, room // tile_bytes), shares_input)
 
-    def cost(self, problem: Problem) -> float:
+    @classmethod
+    def _filters_and_words(cls, problem: Problem) -> tuple[int, int]:
         filters, channels, *_ = problem.operands[1].shape
-        positions = (self.outputs + _TAPS - 1) ** 2
+        return filters, math.ceil(channels / cls.per_word)
+
+    def cost(self, problem: Problem) -> float:
+        filters, channels = self._filters_and_words(problem)
+        positions = (self.outputs + TAPS - 1) ** 2
         blocks, tiles = balanced(
             math.ceil(dims.estimate(dims.product(_grid(problem, self.outputs))) / self.tile.rows), self.block
         )
@@ -106,14 +145,9 @@ class Winograd(TiledImplementation):
         idle = tasks % 2 if dims.is_static(*problem.result.destination.shape) else 0
         return float((transforming + multiplying) * (tasks + idle) / tasks)
 
-    def emit(self, problem: Problem) -> None:
-        super().emit(problem)
-        with problem.retrying():
-            min(DirectConvolution.candidates(problem), key=lambda direct: direct.cost(problem)).emit(problem)
-
     def compute(self, problem: Problem) -> Tensor:
-        tile, matrices, finisher = self.tile, transforms(self.outputs, _TAPS), problem.finisher()
-        filters, channels, *_ = problem.operands[1].shape
+        tile, matrices, finisher = self.tile, self.matrices, problem.finisher()
+        filters, channels = self._filters_and_words(problem)
         size, grid, lanes = matrices.size, _grid(problem, self.outputs), problem.target.lanes
         blocks, tiles = balanced(dims.ceil_div(dims.product(grid), tile.rows), self.block)
         patches, panels, vectors = tiles * tile.rows, math.ceil(filters / tile.columns), math.ceil(channels / lanes)
@@ -126,12 +160,12 @@ class Winograd(TiledImplementation):
 
         def pair(place: Sequence[Expr], row: Expr, column: Expr, k: Sequence[Expr]) -> tuple[Expr, Expr]:
             (block, panel), (y, x, step) = block_and_panel(place), place[2:]
-            sample = inputs(block, step * tile.rows + row, k[0], y, x, k[1])
+            sample = inputs(block, step * tile.rows + row, k[0], y, x, k[1] * self.per_word)
             return sample, weights.streamed([panel, y, x], k, column, Visit(step, tiles))
 
-        sums = multiply("sums", [*tasks, size, size, tiles], tile, [vectors, lanes], pair)
+        sums = multiply("sums", [*tasks, size, size, tiles], tile, [vectors, lanes], pair, self.term)
         products = compute(sums.shape, sums, "products")
-        all_finite = _all_finite(products)
+        finished = self.finishing(products)
 
         def half(a: Expr, b: Expr, step: Expr, row: Expr, vector: Expr, y: Expr, x: Expr, lane: Expr) -> Expr:
             return matrices.of_output(y, lambda j: at(products, a, b, j, x, step, row, vector, lane))
@@ -152,23 +186,21 @@ class Winograd(TiledImplementation):
             shape = problem.result.destination.shape
             exists = [n < shape[0], *(test for each in zip(place[1:], shape[1:], covered) for test in below(*each))]
             value = matrices.of_output(x, lambda j: at(halves, *indices[:5], y, j, lane))
-            return finisher(
-                place, intrinsics.checked(all_finite(*indices[:2]), value, "a product is not finite"), exists
-            )
+            return finisher(place, finished(indices[:2], value), exists)
 
         return compute([*outer, self.outputs, self.outputs, tile.lanes], finish, OUTPUT)
 
     def _transformed_input(self, problem: Problem, blocks: Dim, patches: Dim) -> Callable[..., Expr]:
         """By (block, patch, channel vector, y, x, lane)."""
-        image, window, lanes = problem.operands[0], window_of(problem), problem.target.lanes
-        matrices, grid, channels = transforms(self.outputs, _TAPS), _grid(problem, self.outputs), image.shape[-1]
+        image, window, lanes = problem.operands[0], window_of(problem), problem.target.lanes * self.per_word
+        matrices, grid, channels = self.matrices, _grid(problem, self.outputs), image.shape[-1]
         shape = [blocks, patches, dims.ceil_div(channels, lanes), matrices.size, matrices.size, lanes]
 
         def sample(block: Expr, patch: Expr, vector: Expr, y: Expr, x: Expr, lane: Expr) -> Expr:
             n, top, left = dims.unravel(block * patches + patch, grid)
             position, channel = [top * self.outputs + y, left * self.outputs + x], vector * lanes + lane
             exists = [n < grid[0], *window.inside(position), *below(channel, channels, shape[2] * lanes)]
-            return guarded(exists, image(n, *window.unpadded(position), channel), 0)
+            return self.sample(problem, exists, image(n, *window.unpadded(position), channel))
 
         samples = compute(shape, sample, "samples")
         rows = compute(shape, lambda *i: matrices.of_input(i[4], lambda j: at(samples, *i[:4], j, i[5])), "input_rows")
@@ -178,26 +210,20 @@ class Winograd(TiledImplementation):
 
         if not self.shares_input:
             return compute(shape, transformed, "inputs")  # type: ignore[no-any-return]
-        buffer = problem.temporary(shape, "float32")
+        buffer = problem.temporary(shape, dtype_of(samples))
         nest = compute(shape, lambda *i: buffer.store(i, transformed(*i)), "inputs")
         problem.add(nest, _schedule_input, "winograd input")
         return buffer
 
     def _transformed_weights(self, problem: Problem, vectors: int) -> Panels:
-        """By (panel, y, x, channel vector, lane, column), computed in float64 and rounded once."""
-        weights, lanes, width = problem.operands[1], problem.target.lanes, self.tile.columns
-        matrices, (filters, channels, *_) = transforms(self.outputs, _TAPS), weights.shape
-
-        def factor(row: Expr, tap: int) -> Expr:
-            return listed([literal(each[tap], "float64") for each in matrices.weights], row)
+        """By (panel, y, x, channel vector, lane, column)."""
+        filters, lanes, size = problem.operands[1].shape[0], problem.target.lanes, self.matrices.size
 
         def element(_: Sequence[Expr], k: Sequence[Expr], column: Expr) -> Expr:
             y, x, vector, lane = k
-            channel, taps = vector * lanes + lane, range(_TAPS)
-            terms = (factor(y, a) * factor(x, b) * weights(column, channel, a, b) for a in taps for b in taps)
-            return guarded([channel < channels], intrinsics.shield(sum(terms)).astype("float32"), 0)
+            return self.weight(problem, y, x, vector * lanes + lane, column)
 
-        packed = Panels.pack(problem, [], [matrices.size, matrices.size, vectors, lanes], filters, width, element)
+        packed = Panels.pack(problem, [], [size, size, vectors, lanes], filters, self.tile.columns, element)
         return Panels(packed.buffer, 2, packed.cache_line)
 
     def schedule(self, sch: Schedule) -> None:
@@ -205,13 +231,62 @@ class Winograd(TiledImplementation):
         run_in_parallel(sch, [first, second] if self.shares_input else [first])
         keep_in_registers(sch, patch)
         keep_in_registers(sch, loops_of(sch, "output_rows", at=vector)[-3:])
-        accumulate(sch, "energy", at=second, tile_rank=0)
-        accumulate(sch, "energies", at=second, tile_rank=2)
-        *_, step, row, column, lane = loops_of(sch, "products", at=second)
-        keep_in_registers(sch, [row, column, lane])
-        schedule_multiply(sch, "sums", at=step)
+        self.schedule_products(sch, second)
         if not self.shares_input:
             _schedule_input(sch, at=first)
+
+    def schedule_products(self, sch: Schedule, task: Loop, unroll: int = 4) -> None:
+        *_, step, row, column, lane = loops_of(sch, "products", at=task)
+        keep_in_registers(sch, [row, column, lane])
+        schedule_multiply(sch, "sums", step, unroll)
+
+
+@dataclass(frozen=True)
+class Winograd(MinimalFiltering):
+    """In floats, where the transforms would smear a NaN or an infinity over a whole patch.
+
+    So the products are checked, and if one is not finite the layer runs again in the direct form.
+    """
+
+    name = "winograd"
+
+    @classmethod
+    def validate(cls, problem: Problem) -> str | None:
+        return super().validate(problem) or decline_unless_float32(problem)
+
+    def emit(self, problem: Problem) -> None:
+        super().emit(problem)
+        with problem.retrying():
+            min(DirectConvolution.candidates(problem), key=lambda direct: direct.cost(problem)).emit(problem)
+
+    @property
+    def matrices(self) -> Transforms:
+        return transforms(self.outputs, TAPS)
+
+    def sample(self, problem: Problem, exists: Sequence[Expr], pixel: Expr) -> Expr:
+        return guarded(exists, pixel, 0)
+
+    def weight(self, problem: Problem, y: Expr, x: Expr, word: Expr, filter_: Expr) -> Expr:
+        """It is computed in float64 and rounded once."""
+        weights, taps = problem.operands[1], range(TAPS)
+
+        def factor(row: Expr, tap: int) -> Expr:
+            return listed([literal(each[tap], "float64") for each in self.matrices.weights], row)
+
+        terms = (factor(y, a) * factor(x, b) * weights(filter_, word, a, b) for a in taps for b in taps)
+        return guarded([word < weights.shape[1]], intrinsics.shield(sum(terms)).astype("float32"), 0)
+
+    def term(self, samples: Expr, weights: Expr) -> Expr:
+        return samples * weights
+
+    def finishing(self, products: Tensor) -> Callable[[Sequence[Expr], Expr], Expr]:
+        all_finite = _all_finite(products)
+        return lambda task, value: intrinsics.checked(all_finite(*task), value, "a product is not finite")
+
+    def schedule_products(self, sch: Schedule, task: Loop, unroll: int = 4) -> None:
+        accumulate(sch, "energy", at=task, tile_rank=0)
+        accumulate(sch, "energies", at=task, tile_rank=2)
+        super().schedule_products(sch, task, unroll)
 
 
 def _schedule_input(sch: Schedule, at: Loop | None = None) -> None:

@@ -15,6 +15,13 @@ def _vpdpbusd(bits: int, total: Expr, left: Expr, right: Expr) -> Expr:
     )
 
 
+def _vpdpwssd(bits: int, total: Expr, left: Expr, right: Expr) -> Expr:
+    name = f"llvm.x86.avx512.vpdpwssd.{bits}"
+    return tirx.call_llvm_pure_intrin(
+        dtype_of(total), name, total, as_elements("int16", 2, left), as_elements("int16", 2, right)
+    )
+
+
 def _vpmaddwd(name: str, total: Expr, left: Expr, right: Expr) -> Expr:
     return total + tirx.call_llvm_pure_intrin(
         dtype_of(total), name, as_elements("int16", 2, left), as_elements("int16", 2, right)
@@ -24,5 +31,6 @@ def _vpmaddwd(name: str, total: Expr, left: Expr, right: Expr) -> Expr:
 _MADD = {4: "llvm.x86.sse2.pmadd.wd", 8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
 
 VPDPBUSD = Step(4, 0, {lanes: partial(_vpdpbusd, 32 * lanes) for lanes in (4, 8, 16)})
+VPDPWSSD = Step(2, 0, {lanes: partial(_vpdpwssd, 32 * lanes) for lanes in (4, 8, 16)})
 VPMADDWD = Step(2, 1, {lanes: partial(_vpmaddwd, name) for lanes, name in _MADD.items()})
 PMADDWD = Step(2, 0, {4: VPMADDWD.instructions[4]})  # All tiles of SSE2 have a register for products.

@@ -1,8 +1,14 @@
+import itertools
+
 import numpy as np
 import pytest
 
-from tests.support import assert_close, build, floats, kernels, make_model
+from tests.quantized import with_int64
+from tests.support import assert_close, build, check, floats, kernels, make_model
+from tvm_ops import strategy, targets
+from tvm_ops.schedules.cpu.byte_winograd import MOST_CHANNELS, ByteWinograd
 from tvm_ops.schedules.cpu.cook_toom import transforms
+from tvm_ops.schedules.cpu.tile import Tile
 
 X, W = floats(1, 64, 24, 24), floats(64, 64, 3, 3)
 
@@ -36,3 +42,20 @@ def test_an_extreme_pixel_spoils_only_the_outputs_that_read_it(layer, value):
     assert_close(got, wanted)
     assert_close(got[..., :13], wanted[..., :13])
     assert_close(layer({"x": X})["y"], direct(X))
+
+
+@pytest.mark.parametrize("outputs", [2, 4])
+def test_bytes_are_exact_at_the_ends_of_every_range(outputs, monkeypatch):
+    """The most channels, the largest sums, and each pattern of signs that a transform can make the most of."""
+    signs = np.array(list(itertools.product([-1, 1], repeat=6)))
+    patterns = signs[:, :, None] * signs[:, None, :]
+    x = np.broadcast_to(np.uint8(np.where(patterns > 0, 255, 0))[:, None], (64, MOST_CHANNELS, 6, 6))
+    w = np.int8(np.where(np.concatenate([patterns[::8, :3, :3], -patterns[::8, :3, :3]]) > 0, 127, -128))
+    forced, choose = ByteWinograd(outputs, Tile(4, 1, targets.host().lanes), 2, False), strategy.choose
+
+    def force(problem):
+        return strategy.Choice(forced, "forced") if problem.operator == "tvm_ops.ByteConv" else choose(problem)
+
+    monkeypatch.setattr(strategy, "choose", force)
+    weights = np.repeat(w[:, None], MOST_CHANNELS, 1)
+    assert "ByteWinograd" in kernels(check("y = ConvInteger(x, w)", {"x": x}, reference=with_int64, w=weights))

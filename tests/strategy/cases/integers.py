@@ -1,8 +1,9 @@
 import numpy as np
 
 from tests.quantized import bytes_of, with_int64
-from tests.strategy.cases.floats import open_image, size, window
+from tests.strategy.cases.floats import open_image, size, some, window
 from tvm_ops.schedules.cpu.byte_depthwise import StackedDepthwise
+from tvm_ops.schedules.cpu.byte_winograd import ByteWinograd
 from tvm_ops.schedules.cpu.integer import ByteConvolution, ByteDepthwiseConvolution, ByteMatMul, BytePooling
 
 
@@ -44,6 +45,11 @@ def stacked_depthwise(rng):
     return case | {"open_shapes": {"image": ["batch", "height", "width", channels]}}
 
 
+def winograd(rng):
+    geometry = f"pads={some(rng, [0, 1, 1, 2], 4)}", [3, 3], [size(rng, 3, 33), size(rng, 3, 33)]
+    return convolution_case(rng, 1, size(rng, least=16), size(rng, least=16), geometry)
+
+
 def matmul(rng):
     rows, depth, columns = size(rng, least=2), size(rng), size(rng, least=2)
     left, right = [([], []), ([3], []), ([2, 1], [3]), ([], [2])][rng.integers(4)]
@@ -68,6 +74,7 @@ CASES = {
     ByteConvolution: direct,
     ByteDepthwiseConvolution: depthwise,
     ByteMatMul: matmul,
+    ByteWinograd: winograd,
     BytePooling: pooling,
     StackedDepthwise: stacked_depthwise,
 }
