@@ -8,7 +8,9 @@
 #include "runtime.h"
 
 /* Waking and joining another thread costs about a microsecond, so it must be given several. */
-enum { WORK_PER_THREAD = 3000, WORK_PER_CLAIM = 2000 };
+enum { WORK_PER_THREAD = 3000 };
+/* Moving a task's data to a core with another L3, and back, costs tens of microseconds. */
+enum { WORK_PER_CLAIM = 200000 };
 /* A thread's scratch stays where it is from kernel to kernel, and this far from the next one's. Else a core's
  * prefetcher runs on into lines that another core is writing. */
 enum { SCRATCH_GAP = 32 << 10 };

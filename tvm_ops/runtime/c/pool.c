@@ -1,6 +1,6 @@
 /* The thread pool.
  *
- * Each thread starts on its own share of the tasks, so that it meets the same rows from layer to layer, and then helps
+ * Each thread starts on its own share of the tasks, so that it meets the same rows from layer to layer, and may then help
  * with the others'. Tasks are claimed, never assigned: the caller waits for no worker that has not begun, and a job
  * ends even if no worker exists.
  *
@@ -53,6 +53,7 @@ enum { EXCEPTION_FLAGS = 0x3f };
 static uint64_t float_mode(void) { return __builtin_ia32_stmxcsr() & ~EXCEPTION_FLAGS; }
 static void set_float_mode(uint64_t mode) { __builtin_ia32_ldmxcsr(mode); }
 static void pause_core(void) { __builtin_ia32_pause(); }
+static void prefetch_to_write(const void *line) { __asm__ volatile("prefetchw (%0)" : : "r"(line)); }
 #else
 static uint64_t float_mode(void) {
   uint64_t mode;
@@ -61,6 +62,7 @@ static uint64_t float_mode(void) {
 }
 static void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
 static void pause_core(void) { __asm__ volatile("isb"); } /* `yield` takes no time on a core with one thread. */
+static void prefetch_to_write(const void *line) { __builtin_prefetch(line, 1); }
 #endif
 
 static void relax(unsigned spins) {
@@ -69,23 +71,35 @@ static void relax(unsigned spins) {
   if (spins % SPINS_PER_YIELD == 0) sched_yield();
 }
 
+static int64_t start_of_share(const tvm_ops_job *job, int index) { return job->tasks * index / job->threads; }
+
+static void finish_share(const tvm_ops_job *job, member *share, int self) {
+  int64_t first = atomic_load_explicit(&share->next, memory_order_relaxed);
+  int64_t end = atomic_load_explicit(&share->end, memory_order_relaxed);
+  while (first < end) {
+    /* Claims shrink towards the end, so that threads finish together. */
+    int64_t count = (end - first) / 3 > job->grain ? (end - first) / 3 : job->grain;
+    int64_t last = first + count < end ? first + count : end;
+    if (!atomic_compare_exchange_weak_explicit(&share->next, &first, last, memory_order_relaxed, memory_order_relaxed))
+      continue;
+    int32_t status = run_tasks(job, first, last, self);
+    if (status) pool.status = status;
+    first = last;
+  }
+}
+
+/* Whoever begins on a share finishes it, and the caller begins on any that nobody has. Beyond that, help is for long
+ * jobs only: a task that moves takes its data to another core's cache, from which the next layer must fetch it back. */
 static void work_on_job(int self) {
   const tvm_ops_job job = pool.job;
-  for (int offset = 0; offset < job.threads; offset++) {
-    member *share = &pool.members[(self + offset) % job.threads];
-    int64_t first = atomic_load_explicit(&share->next, memory_order_relaxed);
-    int64_t end = atomic_load_explicit(&share->end, memory_order_relaxed);
-    while (first < end) {
-      /* Claims shrink towards the end, so that threads finish together. */
-      int64_t count = (end - first) / 3 > job.grain ? (end - first) / 3 : job.grain;
-      int64_t last = first + count < end ? first + count : end;
-      if (!atomic_compare_exchange_weak_explicit(&share->next, &first, last, memory_order_relaxed,
-                                                 memory_order_relaxed))
-        continue;
-      int32_t status = run_tasks(&job, first, last, self);
-      if (status) pool.status = status;
-      first = last;
-    }
+  finish_share(&job, &pool.members[self], self);
+  if (self && job.tasks / job.threads < 2 * job.grain) return;
+  if (!self) prefetch_to_write(&pool.gate);
+  for (int offset = 1; offset < job.threads; offset++) {
+    const int index = (self + offset) % job.threads;
+    int64_t first = atomic_load_explicit(&pool.members[index].next, memory_order_relaxed);
+    if (first == start_of_share(&job, index) || start_of_share(&job, index + 1) - first >= job.grain)
+      finish_share(&job, &pool.members[index], self);
   }
 }
 
@@ -111,6 +125,7 @@ static void *serve(void *argument) {
   for (unsigned spins = 1; !pool.is_stopping; spins++) {
     uint64_t gate = pool.gate;
     if (serial_number(gate) != served && self < threads_wanted(gate)) {
+      prefetch_to_write(&pool.members[self]); /* So that it arrives while the gate does. */
       if (!atomic_compare_exchange_weak(&pool.gate, &gate, gate + 1)) continue;
       if (float_mode() != pool.float_mode) set_float_mode(pool.float_mode);
       work_on_job(self);
@@ -160,13 +175,14 @@ static int32_t run_job(const tvm_ops_job *job) {
   if (!take_pool()) return run_tasks(job, 0, job->tasks, 0);
   const int threads = job->threads < MOST_THREADS ? job->threads : MOST_THREADS; /* A later release may ask for more. */
   if (pool.size < threads) hire(threads);
-  for (int index = 0; index < threads; index++) {
-    atomic_store_explicit(&pool.members[index].next, job->tasks * index / threads, memory_order_relaxed);
-    atomic_store_explicit(&pool.members[index].end, job->tasks * (index + 1) / threads, memory_order_relaxed);
-  }
   uint64_t serial = serial_number(atomic_load_explicit(&pool.gate, memory_order_relaxed)) + 1;
-  pool.job = *job;
-  pool.job.threads = threads;
+  tvm_ops_job posted = *job;
+  posted.threads = threads;
+  for (int index = 0; index < threads; index++) {
+    atomic_store_explicit(&pool.members[index].next, start_of_share(&posted, index), memory_order_relaxed);
+    atomic_store_explicit(&pool.members[index].end, start_of_share(&posted, index + 1), memory_order_relaxed);
+  }
+  pool.job = posted;
   pool.float_mode = float_mode();
   atomic_store_explicit(&pool.status, 0, memory_order_relaxed);
   pool.gate = serial << 2 * FIELD_BITS | (uint64_t)threads << FIELD_BITS;
