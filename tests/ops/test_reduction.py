@@ -117,3 +117,17 @@ def test_an_anchor_keeps_its_tail_from_a_reduction(tmp_path):
     model = make_model(body, {"x": floats(5, 30)}, w=floats(30, 40), axes=ints(1))
     build(model, dump_ir=tmp_path)
     assert re.findall(r"= \[(.*?)\]", (tmp_path / "groups.txt").read_text()) == ["MatMul Relu Cast", "Cast ReduceSum"]
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+def test_means_over_an_empty_axis(is_open):
+    inputs = {"x": floats(1, 2, 0), "theta": floats(1, 2, 3)}
+    body = """a = ReduceMean(x, last) b = GlobalAveragePool(x) c = LayerNormalization(x, none)
+              d = InstanceNormalization(x, two, two) e = GroupNormalization<num_groups=1>(x, two, two)
+              f = RMSNormalization(x, none) g = AffineGrid(theta, size)"""
+    constants = {"last": ints(2), "none": floats(0), "two": floats(2), "size": ints(1, 1, 0, 3)}
+    shapes = {"x": [1, 2, "length"]} if is_open else None
+    model = make_model(body, inputs, "a, b, c, d, e, f, g", opset=23, shapes=shapes, **constants)
+    a, b, *empty = build(model)(inputs).values()
+    np.testing.assert_array_equal([a, b], np.full((2, 1, 2, 1), np.nan))
+    assert [each.shape for each in empty] == [(1, 2, 0)] * 4 + [(1, 0, 3, 2)]

@@ -75,6 +75,11 @@ def like(value: Any, other: Expr | Tensor) -> Expr:
     return literal(value, dtype_of(other))
 
 
+def per(total: Expr, count: Dim) -> Expr:
+    """A float over a count. That may be 0, where TVM would refuse to divide by the constant."""
+    return total * like(np.inf, total) if dims.is_constant(count, 0) else total / like(count, total)
+
+
 def select(condition: Any, if_true: Any, if_false: Any) -> Expr:
     """Choose between two values, of which both are evaluated and one may be a Python number."""
     dtype = dtype_of(if_true if is_expr(if_true) else if_false)

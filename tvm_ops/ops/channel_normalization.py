@@ -7,7 +7,7 @@ from tvm_ops.expr import dims
 from tvm_ops.expr.intrinsics import let, math
 from tvm_ops.expr.walk import Expr, Tensor
 from tvm_ops.ops.broadcast import elementwise
-from tvm_ops.ops.build import compute, guarded, kept, like, shape_of
+from tvm_ops.ops.build import compute, guarded, kept, like, per, shape_of
 from tvm_ops.ops.reducers import SUM, over, reduce
 from tvm_ops.ops.registry import DIALECT, operator
 from tvm_ops.ops.window import image_operator
@@ -45,7 +45,7 @@ def standardize_groups(x: Tensor, *, groups: int, epsilon: float) -> Tensor:
     def for_each_channel(terms: Tensor, finish: Callable[[Expr], Expr]) -> Tensor:
         sums = reduce(SUM, terms, range(1, x.ndim - 1), keepdims=False)
         totals = compute([batch, groups], lambda n, group: over(SUM, [width], lambda k: sums(n, group * width + k)))
-        return kept(compute([batch, channels], lambda n, c: finish(totals(n, c // width) / like(count, x))))
+        return kept(compute([batch, channels], lambda n, c: finish(per(totals(n, c // width), count))))
 
     means = for_each_channel(x, lambda mean: mean)
     centered = compute(shape_of(x), lambda *i: x(*i) - means(i[0], i[-1]))

@@ -12,7 +12,7 @@ from tvm_ops.expr.requirements import require
 from tvm_ops.expr.walk import Expr, Tensor, dtype_of
 from tvm_ops.ops import reducers
 from tvm_ops.ops.broadcast import elementwise
-from tvm_ops.ops.build import compute, guarded, like, one_of, require_rank, select, shape_of
+from tvm_ops.ops.build import compute, guarded, like, one_of, per, require_rank, select, shape_of
 from tvm_ops.ops.reducers import Reducer, over
 from tvm_ops.ops.registry import operator
 from tvm_ops.ops.window import Window, image_operator
@@ -110,7 +110,7 @@ def average_pool(
 
     def element(*i: Expr) -> Expr:
         count = math.prod(taps_counted(axis, output) for axis, output in enumerate(i[1:-1]))
-        return total(*i) / like(count if window.has_padding else math.prod(kernel_shape), total)
+        return per(total(*i), count if window.has_padding else math.prod(kernel_shape))
 
     return compute(shape_of(total), element)
 

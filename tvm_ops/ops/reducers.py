@@ -9,7 +9,7 @@ from tvm import te, tirx
 from tvm_ops.expr import dims, dtypes, intrinsics
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.walk import Expr, Tensor, dtype_of
-from tvm_ops.ops.build import compute, like, literal, select, shape_of
+from tvm_ops.ops.build import compute, like, literal, per, select, shape_of
 
 Reducer: TypeAlias = Callable[..., Any]
 
@@ -104,4 +104,4 @@ def mean(x: Tensor, axes: Sequence[int], keepdims: bool = True) -> Tensor:
     total, count = reduce(SUM, x, axes, keepdims), dims.product(shape_of(x)[axis] for axis in axes)
     if dims.is_constant(count, 0):  # TVM refuses to divide by a constant 0.
         return compute(shape_of(total), lambda *_: like(np.nan if dtypes.is_float(dtype_of(x)) else 0, x))
-    return compute(shape_of(total), lambda *i: tirx.div(total(*i), like(count, x)))
+    return compute(shape_of(total), lambda *i: per(total(*i), count))

@@ -14,7 +14,19 @@ from tvm_ops.expr.intrinsics import cast, let, math
 from tvm_ops.expr.requirements import require
 from tvm_ops.expr.walk import Expr, Tensor, dtype_of
 from tvm_ops.ops.activation import clamp
-from tvm_ops.ops.build import all_of, at, compute, kept, like, one_of, require_rank, require_shape, select, shape_of
+from tvm_ops.ops.build import (
+    all_of,
+    at,
+    compute,
+    kept,
+    like,
+    one_of,
+    per,
+    require_rank,
+    require_shape,
+    select,
+    shape_of,
+)
 from tvm_ops.ops.interpolation import cubic, to_index, triangle, weighted, within
 from tvm_ops.ops.registry import DIALECT, Dims, operator
 from tvm_ops.ops.window import Window, image_operator
@@ -171,7 +183,7 @@ def affine_grid(theta: Tensor, size: Dims, *, align_corners: int = 0) -> Tensor:
     def normalized(index: Expr, length: Dim) -> Expr:
         if align_corners:
             return like(2 * index, theta) / like(dims.maximum(length - 1, 1), theta) - like(1, theta)
-        return like(2 * index + 1 - length, theta) / like(length, theta)
+        return per(like(2 * index + 1 - length, theta), length)
 
     def element(n: Expr, *rest: Expr) -> Expr:
         *pixel, row = rest

@@ -12,7 +12,7 @@ from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.intrinsics import cast, let, math
 from tvm_ops.expr.requirements import require
 from tvm_ops.expr.walk import Expr, Tensor, dtype_of
-from tvm_ops.ops.build import at, compute, guarded, kept, like, literal, only, scalar, select, shape_of
+from tvm_ops.ops.build import at, compute, guarded, kept, like, literal, only, per, scalar, select, shape_of
 from tvm_ops.ops.cast import convert, dtype_named
 from tvm_ops.ops.reducers import SUM, over
 from tvm_ops.ops.registry import DIALECT, Dims, operator
@@ -73,7 +73,7 @@ def fit_signal(x: Tensor, length: Dims, *, inverse: int, onesided: int) -> Tenso
         value = guarded([n < given, *([2 * n <= size] if inverse and onesided else [])], x(row, n, part), 0)
         if inverse and onesided:
             value *= select(tirx.any(n == 0, 2 * n == size), like(1, x), 2)
-        return value / like(size, x) if inverse else value
+        return per(value, size) if inverse else value
 
     return compute([rows, size, parts], element)
 
