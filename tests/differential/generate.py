@@ -25,7 +25,9 @@ def _first_input(g):
         shape[0] = g.size(3)
     while math.prod(shape) > 6000:
         shape[g.between(0, len(shape) - 1)] = g.size(5)
-    if g.chance(0.02):
+    if g.chance(0.1) and math.prod(shape[1:]) <= 300:
+        shape = g.rng.permutation([g.choice(64, 67, 100, 130), *shape[1:]]).tolist()
+    if g.chance(0.04):
         shape[g.between(0, len(shape) - 1)] = 0
     return g.input(g.array(shape, _weighted(g.rng, _DTYPES)))
 
