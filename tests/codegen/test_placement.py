@@ -3,7 +3,7 @@
 import ml_dtypes
 import pytest
 
-from tests.support import check, floats, with_onnx_reference
+from tests.support import check, floats, ints, kernels, with_onnx_reference
 
 
 def concat_kernels(compiled):
@@ -78,3 +78,16 @@ def test_a_join_that_is_part_of_a_longer_one(axis):
                long = Concat<axis={axis}>(a, b, c, d) y = Relu(middle) z = Relu(swapped) w = Relu(long)"""
     labels = {kernel["node"] for kernel in concat_kernels(check(body, {"x": floats(5, 19)}, "y, z, w"))}
     assert labels == {"node 'swapped' (Concat)"}
+
+
+def test_a_view_that_must_be_copied_is_copied_once():
+    x = {"x": floats(6, 20, 17)}
+    for body in (
+        "y = Transpose<perm=[0, 2, 1]>(x)",
+        "t = Transpose<perm=[0, 2, 1]>(x) y = Flatten(t)",
+        "t = Transpose<perm=[1, 0, 2]>(x) y = Flatten(t)",
+        "y = Tile(x, twice)",
+    ):
+        assert len(kernels(check(body, x, twice=ints(2, 1, 2)))) == 1, body
+    body = "t = Transpose<perm=[0, 2, 1]>(x) f = Flatten(t) n = Neg(f) y = Concat<axis=1>(f, n, f)"
+    assert kernels(check(body, x)) == ["Transpose", "Elementwise", "Elementwise"]

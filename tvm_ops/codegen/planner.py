@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from tvm_ops import strategy
-from tvm_ops.codegen import arena, control, placement, views
+from tvm_ops.codegen import arena, control, copies, placement, views
 from tvm_ops.codegen.cuda import refusals
 from tvm_ops.codegen.evaluate import Evaluator
 from tvm_ops.codegen.kernels import KernelBuilder
@@ -97,17 +97,18 @@ class Planner:
 
     def _plan_groups(self, groups: list[Group], outputs: Sequence[ir.Value], wanted: Sequence[Place]) -> None:
         placing = Placement(groups, self._places)
-        for value, place in zip(outputs, wanted):
-            if self._bound.issuperset(place.info.symbols):
-                placing.offer(value, place)
+        results = [each for each in zip(outputs, wanted) if self._bound.issuperset(each[1].info.symbols)]
+        for value, place in results:
+            placing.offer(value, place)
         placing.run()
+        destinations = copies.destinations(groups, results, self._places)
         for group in groups:
             call = group.calls[-1]
             if placement.is_lone_concat(group):
                 for part, place in placement.concat_parts(call, self._places[call.outputs[0]]):
                     self.copy(part, place, call.label)
             elif views.is_view(call):
-                self._view(call, group.outputs)
+                self._view(call, group.outputs, destinations)
             else:
                 self._compute(group)
 
@@ -139,7 +140,7 @@ class Planner:
                 self._places[value] = Place.temporary(info)
         return self._places[value]
 
-    def _view(self, call: Call, outputs: Sequence[ir.Value]) -> None:
+    def _view(self, call: Call, outputs: Sequence[ir.Value], destinations: dict[ir.Value, Place]) -> None:
         source = self._place_of(call.tensors[0])
         for output in outputs:
             if output in self._places:  # Its source has been put where that makes it so.
@@ -147,6 +148,11 @@ class Planner:
             info = views.view(call, output, source.info)
             if info is not None and (views.has_dense_rows(info) or self._may_be_strided(output)):
                 self._places[output] = source.seen_as(info)
+                continue
+            place = self._places[output] = destinations.get(output) or Place.temporary(values.info(output))
+            # In the source's own shape, a reshape's copy needs no division to find an element.
+            if call.operator.pattern == Pattern.RESHAPE and (before := views.reshaped(place.info, source.info.shape)):
+                self.copy(call.tensors[0], place.seen_as(before), call.label)
             else:
                 self._compute(Group((call,), (output,)))
 
