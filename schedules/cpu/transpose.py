@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
+from tvm import tirx
+
 from tvm_ops.expr import dims
 from tvm_ops.expr.inline import element
 from tvm_ops.expr.walk import Expr, Tensor
@@ -14,6 +16,7 @@ from tvm_ops.schedules.cpu.loops import OUTPUT, Schedule, below, keep_in_registe
 from tvm_ops.schedules.problem import Problem, TiledImplementation
 
 _SMALLEST_SIDE = 4
+_MOST_STREAMS = 200  # Rows that are written by turns.
 
 
 @dataclass(frozen=True)
@@ -46,11 +49,23 @@ class Transpose(TiledImplementation):
         (merged, axis), result, side = turned_axes(problem), problem.result, self.side
         assert axis is not None
         extents = merged.extents
-        tasks = [dims.ceil_div(n, side) if each in (axis, len(extents) - 1) else n for each, n in enumerate(extents)]
+        turned = (axis, len(extents) - 1)
+        counts = [dims.ceil_div(n, side) if each in turned else n for each, n in enumerate(extents)]
+        # A short side is finished before the next rows begin, so that they are read or written while in the cache.
+        order = [each for each in range(len(extents)) if each not in turned]
+        is_short = dims.estimate(extents[axis]) < min(dims.estimate(extents[-1]), _MOST_STREAMS)
+        order += turned[::-1] if is_short else turned
+        tasks = [counts[each] for each in order]
 
-        def place(task: tuple[Expr, ...], down: Expr, across: Expr) -> tuple[list[Expr], list[Expr]]:
-            indices = replaced([*task[:-1], task[-1] * side + across], axis, task[axis] * side + down)
-            exists = [test for each in (axis, -1) for test in below(indices[each], extents[each], tasks[each] * side)]
+        def place(task: tuple[Expr, ...], *within: Expr) -> tuple[list[Expr], list[Expr]]:
+            indices, exists = [task[order.index(each)] for each in range(len(extents))], []
+            for each, offset in zip(turned, within):
+                if isinstance(extents[each], int) and extents[each] >= side:
+                    # The last block moves back to end with the axis, and so needs no tests.
+                    indices[each] = tirx.min(indices[each] * side, dims.as_expr(extents[each] - side)) + offset
+                else:
+                    indices[each] = indices[each] * side + offset
+                    exists += below(indices[each], extents[each], counts[each] * side)
             return merged.indices(indices), exists
 
         def load(*i: Expr) -> Expr:

@@ -76,7 +76,7 @@ def lower(scheduled: tirx.PrimFunc, operands: int, symbols: list[Var], name: str
     )
     function = function.with_body(lower_steps(function.body, cpu))
     function = _run(function, tirx.transform.UnrollLoop(), tirx.transform.ConvertSSA())
-    function = function.with_body(shuffles.lower_loads(function.body, cpu))
+    function = function.with_body(shuffles.lower_loads(function.body))
     return Lowered(tvm.IRModule({name: function}), complaints, count, work, scratch_bytes)
 
 

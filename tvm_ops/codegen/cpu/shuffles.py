@@ -12,7 +12,6 @@ from tvm import ir, sym, tirx
 
 from tvm_ops.expr import dims
 from tvm_ops.expr.walk import Expr, find_all
-from tvm_ops.targets import Cpu
 
 _FEWEST_LANES_PER_LOAD = 2
 
@@ -24,42 +23,42 @@ class _Lanes(NamedTuple):
     offsets: list[int]
 
 
-def lower_loads(body: tirx.Stmt, cpu: Cpu) -> tirx.Stmt:
+def lower_loads(body: tirx.Stmt) -> tirx.Stmt:
     """`body` has its vectors, and is unrolled."""
-    # LLVM keeps a block that fits in registers there, and finds the shuffles itself.
-    in_registers = {
-        each.buffer
-        for each in find_all(body, tirx.AllocBuffer)
-        if dims.estimate(dims.product(each.buffer.shape)) * each.buffer.dtype.bits
-        <= 8 * cpu.registers * cpu.vector_bytes
-    }
+    sizes = {each.buffer: dims.product(each.buffer.shape) for each in find_all(body, tirx.AllocBuffer)}
 
     def lower(load: ir.TensorLoad) -> Expr:
         (index,) = load.indices
-        is_dense = isinstance(index, tirx.Ramp) and _constant(index.stride) == 1
-        if is_dense or index.ty.dtype.lanes == 1 or load.source in in_registers or (lanes := _lanes_of(index)) is None:
+        count, is_dense = index.ty.dtype.lanes, isinstance(index, tirx.Ramp) and _constant(index.stride) == 1
+        if is_dense or count == 1 or load.ty.dtype.lanes != count or (lanes := _lanes_of(index)) is None:
             return load
-        return _shuffled(load, lanes) if load.ty.dtype.lanes == len(lanes.offsets) else load
+        if load.source not in sizes or not isinstance(base := dims.simplify(lanes.base), int):
+            return _shuffled(load, lanes, *_covering(lanes.offsets))
+        # A local block stays in registers only if it is read in whole ones.
+        starts = sorted({(base + offset) // count * count - base for offset in lanes.offsets})
+        is_inside = base + starts[0] >= 0 and dims.decide(base + starts[-1] + count <= sizes[load.source])
+        return _shuffled(load, lanes, starts, count) if is_inside else load
 
     return tvm_ffi.structural_map(body, (ir.TensorLoad, lower))
 
 
-def _shuffled(load: ir.TensorLoad, lanes: _Lanes) -> Expr:
-    """No load reaches before the first lane's element or past the last one's, so all stay inside the buffer."""
-    count, wanted = len(lanes.offsets), sorted(set(lanes.offsets))
-    width = 1 << min(count, wanted[-1] - wanted[0] + 1).bit_length() - 1
+def _covering(offsets: list[int]) -> tuple[list[int], int]:
+    """The starts and the width of loads. None reaches past the outermost offsets, so all stay inside the buffer."""
+    width = 1 << min(len(offsets), max(offsets) - min(offsets) + 1).bit_length() - 1
     starts: list[int] = []
-    places = {}
-    for offset in wanted:
+    for offset in sorted(offsets):
         if not starts or offset >= starts[-1] + width:
-            starts.append(min(offset, wanted[-1] - width + 1))
-        places[offset] = (len(starts) - 1) * width + offset - starts[-1]
-    if width == 1 or len(starts) * _FEWEST_LANES_PER_LOAD > count:
+            starts.append(min(offset, max(offsets) - width + 1))
+    return starts, width
+
+
+def _shuffled(load: ir.TensorLoad, lanes: _Lanes, starts: list[int], width: int) -> Expr:
+    if width == 1 or len(starts) * _FEWEST_LANES_PER_LOAD > len(lanes.offsets):
         return load
+    loaded = [start + lane for start in starts for lane in range(width)]
     vectors = [load.source[tirx.Ramp(lanes.base + start, dims.as_expr(1), width)] for start in starts]
     # TVM's shuffle gives no more lanes than it is given.
-    copies = math.ceil(count / (width * len(starts)))
-    return tirx.Shuffle(vectors * copies, [places[offset] for offset in lanes.offsets])
+    return tirx.Shuffle(vectors * math.ceil(len(lanes.offsets) / len(loaded)), [*map(loaded.index, lanes.offsets)])
 
 
 def _constant(value: Expr) -> int | None:
