@@ -15,6 +15,8 @@ from tvm_ops.tuning_logs.record import LaterFormat, Record, standing
 
 notice = logging.getLogger("tvm_ops.tuning").warning
 
+_START = '{"format":'
+
 
 def read(path: StrPath) -> list[Record]:
     """Oldest first. A line that is no record is skipped with a notice."""
@@ -58,7 +60,7 @@ def _records(path: StrPath, for_copying: bool = False) -> dict[Record, str]:
     for number, line in enumerate(lines, 1):
         try:
             if text := line.decode("utf-8-sig").strip():
-                is_log |= '{"format":'.startswith(text[:10])
+                is_log |= text.startswith(_START) or (len(lines) == 1 and _START.startswith(text))
                 records[Record.from_json(json.loads(text))] = text
         except (json.JSONDecodeError, UnicodeDecodeError, RecursionError):
             faults[number] = "it is cut short, or is not JSON in UTF-8"

@@ -104,6 +104,11 @@ def test_a_given_log_prefers_this_machine_and_says_if_it_has_another(written, ca
     assert f"no records for {targets.host().name}" in caplog.text
 
 
+def test_a_log_of_other_shapes_is_not_ignored_in_silence(written, caplog):
+    assert tuned_rows(build(MODEL, tuning_log=written(choice(2, WORKLOAD.replace("12", "n0"))))) is None
+    assert "no tuning record fits this model" in caplog.text
+
+
 @pytest.mark.parametrize("other", [{}, {"processor": "a board"}, {"threads": 999}], ids=str)
 def test_shipped_records_serve_their_own_kind_of_machine_only(written, tmp_path, monkeypatch, other):
     monkeypatch.setattr(decisions, "SHIPPED", written(choice(1, **other)).parent)

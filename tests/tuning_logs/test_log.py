@@ -105,6 +105,9 @@ def test_what_is_no_log_is_refused(path):
     path.write_bytes(path.read_text().encode("utf-16"))
     with pytest.raises(tvm_ops.Error, match=r"not a tuning log .* UTF-8"):
         log.read(path)
+    path.write_text(json.dumps(record(1).as_json(), indent=2))
+    with pytest.raises(tvm_ops.Error, match="not a tuning log"):
+        log.read(path)
     with pytest.raises(tvm_ops.Error, match="cannot read"):
         log.read(path.with_name("missing"))
 

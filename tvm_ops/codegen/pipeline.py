@@ -23,6 +23,7 @@ from tvm_ops.files import StrPath, replacing
 from tvm_ops.graph import load, optimize, support, text
 from tvm_ops.graph.load import ModelSource
 from tvm_ops.tuning_logs.decisions import Logs, decide
+from tvm_ops.tuning_logs.log import notice
 
 # A build that is over sooner shows no progress bar.
 _PATIENCE_SECONDS = 1.0
@@ -78,6 +79,8 @@ def compile(
         dump.write("groups.txt", lambda: text.groups_text(loaded.graph))
         planners = {cpu: Planner(cpu, builder, evaluator, routines[cpu]) for cpu in cpus}
         programs = {cpu: planner.program(loaded.graph, output_names) for cpu, planner in planners.items()}
+        if tuning_log and not any(each.follows_decisions for each in routines.values()):
+            notice("no tuning record fits this model: tuning had other shapes, did not finish, or found no gain")
         jobs: list[Future[Any]] = [linker, *builder.started]
         bar = tqdm(
             as_completed(jobs),

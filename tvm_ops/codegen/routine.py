@@ -46,6 +46,11 @@ class Routines:
         self._target, self._decisions = target, decisions or {}
         self._defined: dict[object, Routine] = {}
 
+    @property
+    def follows_decisions(self) -> bool:
+        """Whether there is one for any group so far."""
+        return any(routine.workload in self._decisions for routine in self._defined.values())
+
     def __call__(self, group: Group, layouts: Sequence[TensorInfo]) -> Routine:
         """`layouts` says how the group's inputs, and then its outputs, lie in memory."""
         if (key := signature(group, layouts)) not in self._defined:

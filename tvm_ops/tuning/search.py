@@ -15,6 +15,8 @@ _MOST_RUNS = 3
 # Each candidate that gains nothing leaves this much of the hope.
 _PATIENCE = 0.88
 _STARTING_POINTS = 3
+# The cost model is seldom off by this much, and what such a setting takes says nothing about good ones.
+_HOPELESS = 0.4
 
 
 class Search:
@@ -58,12 +60,17 @@ class Search:
         if rerun := next((each for each in reruns if len(self._times[each]) < _MOST_RUNS), None):
             yield math.inf, rerun
         nearby = (each for start in (self.best, *ranked[:_STARTING_POINTS]) for each in self.space.around(start))
-        pool = [*self._times, *(each for each in (*self.space.candidates, *nearby) if each not in self._failed)]
-        surrogate = Surrogate({each: self.space.expectation(each) for each in pool}, self._times)
+        untried = [each for each in (*self.space.candidates, *nearby) if each not in self._failed]
+        times = {each: times for each, times in self._times.items() if self._is_likely(each) or self._time(each) <= 0}
+        pool = [*times, *(each for each in untried if self._is_likely(each) and each not in self._times)]
+        surrogate = Surrogate({each: min(self.space.expectation(each), _HOPELESS) for each in pool}, times)
         best, misses = self._time(rerun or self.best), self._misses
         while (taken := surrogate.take(best)) and (hope := taken[0] * _PATIENCE**misses) >= _LEAST_HOPE:
             yield -math.expm1(-hope) * math.exp(best), taken[1]
             misses += 1
+
+    def _is_likely(self, setting: Setting) -> bool:
+        return self.space.expectation(setting) < _HOPELESS
 
     def _time(self, setting: Setting) -> float:
         return statistics.fmean(self._times.get(setting, [0.0]))
