@@ -5,11 +5,11 @@ minimax fits on the stated intervals.
 """
 
 from collections.abc import Callable, Sequence
-from math import factorial, inf, log, nan, tau
+from math import factorial, inf, log, nan, sqrt, tau
 
 from tvm import tirx
 
-from tvm_ops.expr.intrinsics import FLUSHED_EXP, FLUSHED_SIGMOID, let
+from tvm_ops.expr.intrinsics import FLUSHED_EXP, FLUSHED_SIGMOID, NORMAL_CDF, let
 from tvm_ops.expr.walk import Expr, dtype_of
 from tvm_ops.ops.build import like, select
 
@@ -49,6 +49,19 @@ _ERF_NEAR = (0.12837917, -0.37612626, 0.112835854, -0.026853813, 0.0051883287, -
 # log2(erfc(x)) in x - 1, for 1 <= x <= 4
 _ERF_FAR = (-2.6684167, -3.8072124, -1.2165194, -0.059187885, 0.013021778, -0.001659707)
 _EXP2 = (0.693147, 0.24022242, 0.055507336, 0.009671513, 0.0013264727)  # (2^r - 1) / r, for |r| <= 1 / 2
+_SHORT_EXP = (1, 0.9999997, 0.4999915, 0.16667636, 0.04189793, 0.008290315)  # exp(r), for |r| <= ln(2) / 2
+# log2 of the normal distribution's upper tail, fitted to the tail's own error. It keeps falling past the fit's end, 7.
+_TAIL = (
+    -1,
+    -1.1511068,
+    -0.45918804,
+    -0.0525754,
+    0.0072042467,
+    -2.6500958e-4,
+    -1.2477893e-4,
+    2.4708563e-5,
+    -1.467347e-6,
+)
 _LOG = (2 / 3, 2 / 5, 2 / 7, 2 / 9)  # (2 atanh(s) - 2s) / s³ in s², by Taylor
 _ROOT_OF_HALF = 0x3F3504F3  # Its bits.
 _SINE = tuple((-1) ** n * tau ** (2 * n + 1) / factorial(2 * n + 1) for n in range(7))  # sin(2πt) / t in t², by Taylor
@@ -67,7 +80,9 @@ def expand(function: str, *args: Expr) -> Expr:
     if dtype == "float32" and function in _POLYNOMIALS:
         return let(args[0], _POLYNOMIALS[function])
     if function in ("sigmoid", FLUSHED_SIGMOID):
-        return let(args[0], lambda x: _sigmoid(x, "exp" if function == "sigmoid" else FLUSHED_EXP))
+        return let(args[0], _sigmoid)
+    if function == NORMAL_CDF:
+        return expand("erfc", args[0] * like(-sqrt(0.5), args[0])) * like(0.5, args[0])
     function = "exp" if function == FLUSHED_EXP else function
     return tirx.call_pure_extern(dtype, function + "f" * (dtype == "float32"), *args)
 
@@ -119,9 +134,35 @@ def _exp(x: Expr) -> Expr:
     return _reduced(at_most(at_least(x, -104), 89), scale)
 
 
+def _with_exponent(power: Expr, finish: Callable[[Expr, Expr], Expr]) -> Expr:
+    """`finish(n, 2^n)` for the integer nearest to a power from -127 to 128. At those two ends 2^n is 0 and infinity."""
+    rounder = _ROUNDER + 127
+    return let(
+        power + rounder, lambda biased: finish(biased - rounder, tirx.reinterpret("float32", _bits(biased) << 23))
+    )
+
+
+def _short_exp(x: Expr) -> Expr:
+    def finish(value: Expr, nearest: Expr, scale: Expr) -> Expr:
+        return horner(_SHORT_EXP, let(nearest, lambda n: n * -_LN2_LOW + (n * -_LN2_HIGH + value))) * scale
+
+    return let(x, lambda value: _with_exponent(value * (1 / log(2)), lambda *parts: finish(value, *parts)))
+
+
+def _exp2(x: Expr) -> Expr:
+    return let(x, lambda power: _with_exponent(power, lambda n, scale: horner((1, *_EXP2), power - n) * scale))
+
+
 def _flushed_exp(x: Expr) -> Expr:
-    # At -88 the power is -127, whose bits are those of 0.
-    return _reduced(at_least(x, -88), lambda biased, q: let(_power_of_two(_bits(biased)), lambda s: q * s + s))
+    return _short_exp(at_least(x, -88))
+
+
+def _flushed_sigmoid(x: Expr) -> Expr:
+    return 1.0 / (_short_exp(at_least(at_most(x * -1.0, 89), -20)) + 1.0)
+
+
+def _normal_cdf(x: Expr) -> Expr:
+    return let(_exp2(at_least(horner(_TAIL, expand("fabs", x)), -127)), lambda tail: select(x > 0, 1.0 - tail, tail))
 
 
 def _expm1(x: Expr) -> Expr:
@@ -140,21 +181,15 @@ def _tanh(x: Expr) -> Expr:
     return expand("copysign", _reduced(at_most(expand("fabs", x), 10) * 2.0, from_expm1), x)
 
 
-def _sigmoid(x: Expr, exp: str) -> Expr:
+def _sigmoid(x: Expr) -> Expr:
     """From exp(-|x|), which never overflows."""
-    small = expand(exp, expand("fabs", x) * -1.0)
+    small = expand("exp", expand("fabs", x) * -1.0)
     return let(small, lambda e: select(x < 0, e, 1) / (e + 1.0))
 
 
 def _erf(x: Expr) -> Expr:
-    def exp2(power: Expr) -> Expr:
-        def scale(biased: Expr) -> Expr:
-            return let(power - (biased - _ROUNDER), lambda r: horner((1, *_EXP2), r)) * _power_of_two(_bits(biased))
-
-        return let(power + _ROUNDER, scale)
-
     def from_magnitude(a: Expr) -> Expr:
-        far = 1.0 - let(horner(_ERF_FAR, at_most(a, 4) - 1.0), exp2)
+        far = 1.0 - _exp2(horner(_ERF_FAR, at_most(a, 4) - 1.0))
         return select(a > 1, far, a * horner(_ERF_NEAR, a * a) + a)
 
     return expand("copysign", let(expand("fabs", x), from_magnitude), x)
@@ -214,6 +249,8 @@ def _cos(x: Expr) -> Expr:
 _POLYNOMIALS: dict[str, Callable[[Expr], Expr]] = {
     "exp": _exp,
     FLUSHED_EXP: _flushed_exp,
+    FLUSHED_SIGMOID: _flushed_sigmoid,
+    NORMAL_CDF: _normal_cdf,
     "expm1": _expm1,
     "tanh": _tanh,
     "erf": _erf,

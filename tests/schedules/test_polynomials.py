@@ -33,3 +33,21 @@ def test_a_few_ulps_over_the_whole_range(target):
         np.testing.assert_array_equal(np.signbit(got[finite]), np.signbit(rounded[finite]), name)
         ulps = np.abs(got[finite] - exact[finite]) / np.spacing(np.abs(rounded[finite]))
         assert ulps.max() <= MOST_ULPS, (name, ulps.max(), X[finite][ulps.argmax()])
+
+
+GATES = {
+    "Gelu(x)": np.vectorize(lambda x: math.erfc(-x / math.sqrt(2)) / 2),
+    "Swish(x)": REFERENCES["Sigmoid"],
+}
+
+
+@pytest.mark.parametrize("call", GATES)
+def test_gated_activations_over_the_whole_range(call):
+    """The gate is within two ulps of 1, and reaches 0 before the input can make up for that error."""
+    got = build(make_model(f"y = {call}", {"x": X}, opset=29))({"x": X})["y"]
+    with np.errstate(all="ignore"):
+        exact = X * GATES[call](X.astype(np.float64))
+    finite = np.isfinite(exact)
+    np.testing.assert_array_equal(got[~finite], exact[~finite])
+    bound = 2 * np.finfo(np.float32).eps * np.abs(np.maximum(X[finite], -20)) + 1e-45
+    assert np.all(np.abs(got[finite] - exact[finite]) <= bound)

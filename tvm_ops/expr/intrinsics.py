@@ -19,6 +19,8 @@ TENSOR_LOAD = "te.tensor_load"
 # results would slow later kernels on some CPUs. The first is for arguments that are at most 0.
 FLUSHED_EXP = "flushed_exp"
 FLUSHED_SIGMOID = "flushed_sigmoid"
+NORMAL_CDF = "normcdf"  # As CUDA names it.
+OWN_FUNCTIONS = (FLUSHED_EXP, FLUSHED_SIGMOID, NORMAL_CDF)
 
 
 def declare(name: str, effect: Any = tirx.CallEffectKind.Pure) -> str:

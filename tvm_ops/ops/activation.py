@@ -6,7 +6,7 @@ import ml_dtypes
 
 from tvm_ops.errors import Error
 from tvm_ops.expr import dtypes
-from tvm_ops.expr.intrinsics import FLUSHED_SIGMOID, cast, let, math
+from tvm_ops.expr.intrinsics import FLUSHED_SIGMOID, NORMAL_CDF, cast, let, math
 from tvm_ops.expr.walk import Expr, Tensor, dtype_of
 from tvm_ops.ops.arithmetic import unary
 from tvm_ops.ops.broadcast import broadcast_reader, elementwise
@@ -110,7 +110,7 @@ def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
 
     def gate(v: Expr) -> Expr:
         if approximate == "none":
-            return math("erf", v * like(sqrt(0.5), v)) * like(0.5, v) + like(0.5, v)
+            return math(NORMAL_CDF, v)
         # (1 + tanh(u)) / 2 is sigmoid(2u), which is shorter and does not cancel for negative u.
         scale = 2 * sqrt(2 / pi)
         return math(FLUSHED_SIGMOID, v * (v * v * like(0.044715 * scale, v) + like(scale, v)))

@@ -37,6 +37,8 @@ inline float max(float a, float b) { return fmaxf(a, b); }
 inline double min(double a, double b) { return fmin(a, b); }
 inline double max(double a, double b) { return fmax(a, b); }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
+inline float normcdff(float x) { return erfcf(-x * M_SQRT1_2) / 2; }
+inline double normcdf(double x) { return erfc(-x * M_SQRT1_2) / 2; }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 #define __expf expf
 #define __logf logf
