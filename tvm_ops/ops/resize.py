@@ -80,7 +80,14 @@ def _interpolated(x: Tensor, axes: dict[int, Axis], filter_: _Filter) -> Tensor:
         return compute(shape_of(exact), lambda *i: cast(clamp(math("nearbyint", exact(*i)), low, high), dtype))
     tables = {position: filter_.tables(axis, dtype) for position, axis in axes.items()}
     at_once = dims.estimate(prod(shape_of(indices)[1] for indices, _ in tables.values())) <= _MOST_TAPS_AT_ONCE
-    for step, position in enumerate(sorted(tables)):
+    order = sorted(tables)
+    outer = [axes[position] for position in order[:-1]]
+    grows = prod(dims.estimate(each.resized) for each in outer) > prod(dims.estimate(each.size) for each in outer)
+    if x.ndim - 1 in tables and grows:
+        # Along the last axis each lane is fetched by itself, so that pass goes first, while there are few rows.
+        last = order.pop()
+        x = kept(_along(x, last, *tables[last]))
+    for step, position in enumerate(order):
         x = _along(x if at_once or not step else kept(x), position, *tables[position])
     return x
 

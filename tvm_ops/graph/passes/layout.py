@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from tvm_ops.expr import dims
 from tvm_ops.graph import calls, support, values
 from tvm_ops.graph.passes import regrouping
 from tvm_ops.graph.passes.transposes import first, is_sinking, last, moved, order_of, transposed
@@ -18,6 +19,8 @@ from tvm_ops.graph.values import Builder
 from tvm_ops.ops.reduction import REDUCTIONS, reduced_axes
 from tvm_ops.ops.registry import DIALECT, Kind, Pattern
 from tvm_ops.ops.window import IMAGE_OPERATORS, to_channels_last
+
+_WORTH_TURNING_FIRST = 16
 
 
 def _again(op: Builder, node: ir.Node, name: str, inputs: Sequence[ir.Value | None]) -> list[ir.Value]:
@@ -103,7 +106,10 @@ def _slice(node: ir.Node, op: Builder, rank: int) -> list[ir.Value]:
     return _sunk(node, op, axes=moved(range(len(argument(node, "starts"))) if axes is None else axes.ravel(), rank))
 
 
-def _resize(node: ir.Node, op: Builder, rank: int) -> list[ir.Value]:
+def _resize(node: ir.Node, op: Builder, rank: int) -> list[ir.Value] | None:
+    before, after = (dims.estimate(values.info(each).size) for each in (node.inputs[0], node.outputs[0]))
+    if not node.outputs[0].uses() and after >= _WORTH_TURNING_FIRST * before:
+        return None  # A segmenter's scores leave the model channels-first, and are far fewer before they are enlarged.
     is_old = "sizes" not in (formal.name for formal in calls.bind(node).operator.inputs)
     axes = moved(argument(node, "axes") or range(rank), rank)
     return _sunk(node, op, f"{DIALECT}.Upsample" if is_old else None, axes=axes)
