@@ -11,6 +11,7 @@ from tvm_ops.graph.passes import (
     masks,
     normalization,
     pointwise,
+    projections,
     quantized,
     reshapes,
     scales,
@@ -34,6 +35,7 @@ PASSES: dict[str, list[Rule]] = {
     "quantized": quantized.RULES,
     "dequantize": quantized.LAST_RULES,
     "unread": unread.RULES,
+    "projections": projections.RULES,
     "reshapes": reshapes.RULES,
     "widen": halves.LAST_RULES,
 }
