@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 from tvm import ir
 
+from tvm_ops.codegen import float_mode
 from tvm_ops.codegen import program as steps
 from tvm_ops.codegen.c_source import Function, c_type, initializer, string
 from tvm_ops.codegen.program import Argument, Deliver, Launch, Place, Program, Read, Reserve, Step, Weights
@@ -158,7 +159,11 @@ class Entry:
         kernel = launch.kernel.result()
         self._set_arguments(code, launch)
         needs = ", ".join(map(code.value, kernel.needs(launch.sizes)))
+        if flushes := float_mode.flushes(launch.origin.group):
+            code.line("switch_float_mode(FLUSHING_MODE);")
         code.line(f"status = tvm_ops_launch(context, {self._launch_numbers[id(launch)]}, {kernel.name}, a, {needs});")
+        if flushes:
+            code.line("switch_float_mode(STANDARD_MODE);")
         with code.block("if (status)"):
             for status, complaint in enumerate(() if launch.retry else kernel.complaints, 1):
                 with code.block(f"if (status == {status})"):

@@ -140,7 +140,10 @@ static tvm_ops_status prepare(tvm_ops_context *context, const tvm_ops_shape *sha
   if (check_count(context, shapes, count, library->inputs, "shapes")) return context->status;
   for (size_t input = 0; input < count; input++)
     if (set_shape(context, input, shapes[input])) return context->status;
-  if (chosen->prepare(context, context->dims, context->symbols)) return context->status;
+  uint64_t callers_mode = switch_float_mode(STANDARD_MODE); /* Sizes may be computed in floats. */
+  int has_failed = chosen->prepare(context, context->dims, context->symbols);
+  switch_float_mode(callers_mode);
+  if (has_failed) return context->status;
   for (size_t port = 0; port < library->inputs + library->outputs; port++)
     context->bytes[port] = library->ports[port].is_deferred ? 0 : bytes_of(context, port);
   context->stage = PREPARED;
@@ -185,9 +188,12 @@ static tvm_ops_status run_model(tvm_ops_context *context, const tvm_ops_buffer *
       if (overlap(context, index, other))
         return BAD_CALL(context, "the output '%s' overlaps '%s'", port->name, library->ports[other].name);
   }
-  if (chosen->device ? chosen->device->run(context, is_on_gpu, stream)
-                     : chosen->run(context, context->dims, context->symbols, context->tensors, context->options.weights))
-    return context->status;
+  uint64_t callers_mode = switch_float_mode(STANDARD_MODE);
+  int has_failed = chosen->device ? chosen->device->run(context, is_on_gpu, stream)
+                                  : chosen->run(context, context->dims, context->symbols, context->tensors,
+                                                context->options.weights);
+  switch_float_mode(callers_mode);
+  if (has_failed) return context->status;
   context->stage = INVOKED;
   return TVM_OPS_OK;
 }

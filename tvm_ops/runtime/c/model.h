@@ -2,6 +2,7 @@
 #ifndef TVM_OPS_MODEL_H
 #define TVM_OPS_MODEL_H
 
+#include "float_mode.h"
 #include "tvm_ops.h"
 
 enum { CACHE_LINE = 64 };

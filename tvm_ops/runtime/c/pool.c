@@ -37,7 +37,7 @@ typedef struct {
 static struct {
   _Alignas(2 * CACHE_LINE) _Atomic uint64_t gate;
   tvm_ops_job job;
-  uint64_t float_mode;
+  uint64_t float_mode; /* The caller's, or a result would depend on who claimed its task. */
   atomic_int status;
   _Alignas(2 * CACHE_LINE) atomic_int is_stopping;
   _Alignas(2 * CACHE_LINE) _Atomic pid_t holder; /* The process in which a caller has the pool, or 0. */
@@ -46,21 +46,10 @@ static struct {
   member members[MOST_THREADS];
 } pool;
 
-/* How floats are rounded, and whether subnormals are flushed. Each thread has its own mode, so the workers take the
- * caller's: otherwise a result would depend on who claimed its task. */
 #if defined(__x86_64__)
-enum { EXCEPTION_FLAGS = 0x3f };
-static uint64_t float_mode(void) { return __builtin_ia32_stmxcsr() & ~EXCEPTION_FLAGS; }
-static void set_float_mode(uint64_t mode) { __builtin_ia32_ldmxcsr(mode); }
 static void pause_core(void) { __builtin_ia32_pause(); }
 static void prefetch_to_write(const void *line) { __asm__ volatile("prefetchw (%0)" : : "r"(line)); }
 #else
-static uint64_t float_mode(void) {
-  uint64_t mode;
-  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
-  return mode;
-}
-static void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
 static void pause_core(void) { __asm__ volatile("isb"); } /* `yield` takes no time on a core with one thread. */
 static void prefetch_to_write(const void *line) { __builtin_prefetch(line, 1); }
 #endif
@@ -127,7 +116,7 @@ static void *serve(void *argument) {
     if (serial_number(gate) != served && self < threads_wanted(gate)) {
       prefetch_to_write(&pool.members[self]); /* So that it arrives while the gate does. */
       if (!atomic_compare_exchange_weak(&pool.gate, &gate, gate + 1)) continue;
-      if (float_mode() != pool.float_mode) set_float_mode(pool.float_mode);
+      switch_float_mode(pool.float_mode);
       work_on_job(self);
       pool.gate--;
       served = serial_number(gate);
