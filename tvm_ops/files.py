@@ -19,7 +19,8 @@ def replacing(path: StrPath) -> Iterator[Path]:
         try:
             if destination.exists() and not destination.is_file():
                 raise OSError("it is not a regular file")
-            draft.touch()
+            draft.touch()  # Fail before the work, but leave nothing behind if the process is killed during it.
+            draft.unlink()
             yield draft
             draft.replace(destination)
         finally:

@@ -112,9 +112,9 @@ def test_the_highest_rank_works():
     assert_close(build(make_model("t = Transpose(x) y = Neg(t)", {"x": x}))({"x": x})["y"], -x.T)
 
 
-@pytest.mark.parametrize("name", ["twice", "constants_twice", "sizes_twice", "branches", "one_sum"])
+@pytest.mark.parametrize("name", ["twice", "constants_twice", "sizes_twice", "views", "branches", "one_sum"])
 def test_long_and_wide_graphs(name):
-    model = scaling.GRAPHS[name](300)
+    model = scaling.GRAPHS[name](700 if name == "views" else 300)
     assert_matches(build(model), model, X, tolerance=1e-4)
 
 

@@ -2,6 +2,8 @@
 
 import argparse
 import importlib
+import io
+import os
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -11,6 +13,7 @@ from tvm_ops.cli import commands
 from tvm_ops.errors import Error, compiler_installed
 
 _INTERRUPTED = 130
+_NOT_READ = 141
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -23,14 +26,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command.add_arguments(subparser)
         subparser.set_defaults(run=command.run)
     options = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name or a path may be foreign to the locale.
     try:
         with compiler_installed():
             for plugin in getattr(options, "plugin", ()):
                 tvm_ops.load_plugin(plugin)
             options.run(options)
+        sys.stdout.flush()
     except Error as error:
         print(f"tvm-ops: error: {error}", file=sys.stderr)
         return 1
+    except BrokenPipeError:  # The reader has had enough, as `head` does.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits.
+        return _NOT_READ
     except KeyboardInterrupt:
         return _INTERRUPTED
     return 0

@@ -3,7 +3,6 @@
 import argparse
 import bisect
 import math
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +18,7 @@ from tvm_ops.emulation import Runnable
 from tvm_ops.errors import Error
 from tvm_ops.graph import load, values
 from tvm_ops.runtime.model import Array
+from tvm_ops.temporary import temporary_folder
 
 _TOLERANCE = 1e-4
 _NARROW_TOLERANCE = 2e-2
@@ -59,7 +59,7 @@ def difference(ours: Array, theirs: Array, options: argparse.Namespace) -> Diffe
 
 
 def compile_and_load(source: Path, options: argparse.Namespace) -> Runnable:
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         return emulation.load(shared.compile_to(source, Path(folder, "model.so"), options), options.threads)
 
 

@@ -1,6 +1,5 @@
 """Altered copies of a model, in which `verify` can see more than the outputs."""
 
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,11 +7,12 @@ from pathlib import Path
 import onnx_ir as ir
 
 from tvm_ops.cli import reference
+from tvm_ops.temporary import temporary_folder
 
 
 @contextmanager
 def saved(model: ir.Model) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         ir.save(model, path := Path(folder, "part.onnx"), external_data="part.data", size_threshold_bytes=1 << 16)
         yield path
 

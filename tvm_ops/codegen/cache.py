@@ -45,7 +45,8 @@ def folder() -> Path:
 
 @functools.cache
 def _temporary_folder() -> Path:
-    path, owner = tempfile.mkdtemp(prefix="tvm-ops-"), os.getpid()
+    with file_errors("make", "a temporary folder for the cache"):
+        path, owner = tempfile.mkdtemp(prefix="tvm-ops-"), os.getpid()
     atexit.register(lambda: shutil.rmtree(path, ignore_errors=True) if os.getpid() == owner else None)
     return Path(path)
 

@@ -2,10 +2,9 @@
 
 import functools
 import json
-import tempfile
+import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
 import tvm
 from tvm import s_tir, tirx
@@ -112,8 +111,13 @@ class KernelBuilder:
         self._dump.write(f"kernels/{name}.3.lowered.py", lowered.module.script)
         module = lower.generate(lowered.module, target)
         self._dump.write(f"kernels/{name}.4.s", lambda: module.inspect_source("asm"))
-        with tempfile.TemporaryDirectory() as folder:
-            module.write_to_file(str(path := Path(folder, "kernel.o")))
-            needs = map(dims.as_expr, (lowered.tasks, lowered.work, lowered.scratch_bytes))
-            header = json.dumps([lowered.complaints, tvm.ir.save_json([symbols, *needs])])
-            return header.encode() + b"\n" + path.read_bytes()
+        needs = map(dims.as_expr, (lowered.tasks, lowered.work, lowered.scratch_bytes))
+        header = json.dumps([lowered.complaints, tvm.ir.save_json([symbols, *needs])])
+        return header.encode() + b"\n" + _object_file(module)
+
+
+def _object_file(module: tvm.runtime.Module) -> bytes:
+    """Through a file in memory: LLVM ends the process if a write fails, as it does on a full disk."""
+    with os.fdopen(os.memfd_create("kernel"), "rb") as file:
+        module.write_to_file(f"/proc/self/fd/{file.fileno()}", fmt="o")
+        return file.read()

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
-from tqdm import tqdm
 
 from tvm_ops import targets
 from tvm_ops.codegen import library_source, toolchain, writer
@@ -22,6 +21,7 @@ from tvm_ops.errors import Error, require_linux
 from tvm_ops.files import StrPath, replacing
 from tvm_ops.graph import load, optimize, support, text
 from tvm_ops.graph.load import ModelSource
+from tvm_ops.progress import Bar
 from tvm_ops.tuning_logs.decisions import Logs, decide
 from tvm_ops.tuning_logs.log import notice
 
@@ -82,7 +82,7 @@ def compile(
         if tuning_log and not any(each.follows_decisions for each in routines.values()):
             notice("no tuning record fits this model: tuning had other shapes, did not finish, or found no gain")
         jobs: list[Future[Any]] = [linker, *builder.started]
-        bar = tqdm(
+        bar = Bar(
             as_completed(jobs),
             "compiling",
             len(jobs),

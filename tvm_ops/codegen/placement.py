@@ -13,7 +13,7 @@ from tvm_ops.graph.calls import Call
 from tvm_ops.graph.fuse import Group
 from tvm_ops.ops.registry import Pattern
 
-_MOST_VIEWS = 32  # Each view of a chain may look back along it.
+MOST_VIEWS = 32  # How far each view looks along a chain of them, so that a long one takes linear time.
 
 
 class Placement:
@@ -47,7 +47,7 @@ class Placement:
     def offer(self, value: ir.Value, place: Place) -> None:
         """Put a value at `place` if the kernel that its elements come from can write them there."""
         chain: dict[ir.Value, Place] = {}
-        while value not in self._places and value in self._producers and len(chain) < _MOST_VIEWS:
+        while value not in self._places and value in self._producers and len(chain) < MOST_VIEWS:
             chain[value], call = place, self._producers[value].calls[-1]
             if not views.is_view(call):
                 self._places |= chain

@@ -156,11 +156,11 @@ class Planner:
             else:
                 self._compute(Group((call,), (output,)))
 
-    def _may_be_strided(self, value: ir.Value) -> bool:
+    def _may_be_strided(self, value: ir.Value, views_left: int = placement.MOST_VIEWS) -> bool:
         def tolerates(user: ir.Node, position: int) -> bool:
             operator = support.operator_of(user)
             if operator is not None and operator.pattern in (Pattern.RESHAPE, Pattern.VIEW):
-                return all(map(self._may_be_strided, user.outputs))
+                return views_left > 0 and all(self._may_be_strided(each, views_left - 1) for each in user.outputs)
             return operator is None or strategy.reads_any_layout(
                 operator.full_name, position, values.info(value), self._target
             )

@@ -1,6 +1,5 @@
 """One operator as a compiled kernel, without an ONNX file."""
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -13,6 +12,7 @@ from tvm_ops.files import StrPath, replacing
 from tvm_ops.graph.single import SingleOperator
 from tvm_ops.graph.support import Refusal
 from tvm_ops.runtime.model import Model, load
+from tvm_ops.temporary import temporary_folder
 
 Outputs: TypeAlias = TensorInfo | Sequence[TensorInfo | None] | None
 
@@ -28,7 +28,7 @@ class Kernel:
     def model(self) -> Model:
         """It is loaded on first use, so that a kernel for another machine can still be saved."""
         if self._model is None:
-            with tempfile.TemporaryDirectory() as folder:
+            with temporary_folder() as folder:
                 self._model = load(self.save(Path(folder, "kernel.so")), self._threads)
         return self._model
 
@@ -68,7 +68,7 @@ def kernel(
     single = SingleOperator(operator, inputs, _listed(output), attributes)
     if refusals := _refusals(single, _listed(output), target):
         raise Error("\n".join(map(str, refusals)))
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         return Kernel(pipeline.compile(single.model(), Path(folder, "kernel.so"), target).read_bytes(), threads)
 
 

@@ -2,8 +2,8 @@
 
 import os
 import re
+import shutil
 import subprocess
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,10 +15,12 @@ from tvm_ops.codegen import cache
 from tvm_ops.errors import Error, file_errors
 from tvm_ops.runtime import c
 from tvm_ops.targets import Cpu, Gpu
+from tvm_ops.temporary import temporary_folder
 
 _ZIG = Path(ziglang.__file__).with_name("zig")
 _RUNTIME = Path(c.__file__).parent
 _OLDEST_GLIBC = "2.17"
+_LEAST_FREE_BYTES = 64 << 20
 _C_FLAGS = ("-std=c11", "-fPIC", "-fvisibility=hidden", "-g0", "-ffp-contract=off", f"-I{_RUNTIME}")
 
 
@@ -104,7 +106,7 @@ def _for(target: Cpu) -> tuple[str, ...]:
 
 @contextmanager
 def workshop(files: dict[str, bytes]) -> Iterator[Path]:
-    with file_errors("build in", tempfile.gettempdir()), tempfile.TemporaryDirectory(prefix="tvm-ops-") as name:
+    with temporary_folder() as name, file_errors("build in", Path(name).parent):
         for file, contents in files.items():
             Path(name, file).write_bytes(contents)
         yield Path(name)
@@ -118,7 +120,10 @@ def _zig(folder: Path, *arguments: str) -> bytes:
     done = subprocess.run(
         command, cwd=folder, env=os.environ | caches, capture_output=True, text=True, errors="replace"
     )
-    if "No space left" in done.stderr or "NoSpaceLeft" in done.stderr:
+    # Some of its steps fail without a word when they cannot write.
+    is_silent = done.returncode and not done.stderr.strip()
+    is_full = is_silent and min(shutil.disk_usage(each).free for each in (folder, cache.folder())) < _LEAST_FREE_BYTES
+    if is_full or "No space left" in done.stderr or "NoSpaceLeft" in done.stderr:
         raise Error(f"cannot build: there is no space left in {folder.parent} or in {cache.folder()}")
     if twice := re.search(r"duplicate symbol: (?!kernel_|tvm_ops_)(\w+)", done.stderr):
         raise Error(f"the C of two operators defines {twice[1]}; declare it static")

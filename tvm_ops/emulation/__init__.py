@@ -4,7 +4,6 @@ import os
 import platform
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from tvm_ops.files import StrPath
 from tvm_ops.runtime import artifact
 from tvm_ops.runtime.model import Array, Signature, check_threads
 from tvm_ops.targets.host import runnable
+from tvm_ops.temporary import temporary_folder
 
 # The oldest core of each kind, so that an instruction that the target does not promise is a fault.
 CORES = {"arm-neon": "cortex-a53", "arm-neon-dotprod": "cortex-a76"}
@@ -52,7 +52,7 @@ class Emulated(Signature):
         self.threads = int(threads or 2)
         self._emulator = emulator(self.core)
         with file_errors("copy", path):
-            self._folder = tempfile.TemporaryDirectory(prefix="tvm-ops-")
+            self._folder = temporary_folder()
             self._runner, self._library = Path(self._folder.name, "runner"), Path(self._folder.name, "model.so")
             shutil.copyfile(path, self._library)
             self._runner.write_bytes(pipes.program(pipes.RUNNER, targets.find("arm-neon")))

@@ -10,6 +10,7 @@ from tvm_ops.errors import Error
 
 # An exception that passes through one of TVM's traversals keeps its class only if that is registered.
 tvm_ffi.register_error(Error)
+tvm_ffi.register_error(KeyboardInterrupt)
 
 Expr: TypeAlias = ir.Expr
 Var: TypeAlias = ir.Var

@@ -4,14 +4,14 @@ import threading
 import time
 from typing import Self
 
-from tqdm import tqdm
+from tvm_ops.progress import Bar
 
 
 class Clock:
     def __init__(self, budget: float, shows: bool) -> None:
         self._began, self._budget = time.monotonic(), budget
         form = "tuning {bar} {n:.0f}/{total:.0f} s{postfix}"
-        self._bar = tqdm(total=budget, leave=False, bar_format=form, disable=not shows)
+        self._bar = Bar(total=budget, leave=False, bar_format=form, disable=not shows)
         self._has_ended = threading.Event()
         self._ticker = threading.Thread(target=self._tick, daemon=True)
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from tvm_ops.graph.load import ModelSource
 from tvm_ops.runtime import samples
 from tvm_ops.runtime.model import Signature, check_threads
 from tvm_ops.targets.host import runnable
+from tvm_ops.temporary import temporary_folder
 from tvm_ops.tuning.campaign import Campaign
 from tvm_ops.tuning.clock import Clock
 from tvm_ops.tuning.devices import Devices, ThisMachine
@@ -65,8 +65,7 @@ def tune(
     load.bind_inputs(loaded.graph, shapes or {}, dims or {})
     log.append(tuning_log, [])
     with contextlib.ExitStack() as stack:
-        with file_errors("build in", tempfile.gettempdir()):
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tvm-ops-")))
+        folder = Path(stack.enter_context(temporary_folder()))
         clock = stack.enter_context(Clock(budget, progress))
         devices: Devices = ThisMachine(cpu, folder)
         defaults = decide(cpu, None, target == "host") if rpc_tracker is None else {}

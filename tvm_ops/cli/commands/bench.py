@@ -4,7 +4,6 @@ import argparse
 import functools
 import json
 import mmap
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +15,7 @@ import tvm_ops
 from tvm_ops.cli import options as shared
 from tvm_ops.cli import reference
 from tvm_ops.errors import Error, file_errors
+from tvm_ops.temporary import temporary_folder
 
 _ROUNDS = 5
 _PERCENTILES = (50, 90, 99)
@@ -40,7 +40,7 @@ def run(options: argparse.Namespace) -> None:
         raise Error(f"{options.against} cannot run a compiled library; give the ONNX file")
     if not is_compiled:
         shared.refuse_emulation(options.target, "bench")
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         library = options.model if is_compiled else shared.compile_to(options.model, Path(folder, "model.so"), options)
         model = tvm_ops.load(library, options.threads)
         feeds, threads = shared.feeds_for(model, options), model.threads

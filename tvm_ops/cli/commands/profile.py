@@ -3,7 +3,6 @@
 import argparse
 import json
 import math
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from tvm_ops.cli import options as shared
 from tvm_ops.cli.profile_views import page, text, trace
 from tvm_ops.errors import Error
 from tvm_ops.files import replacing
+from tvm_ops.temporary import temporary_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +45,7 @@ def _profile(options: argparse.Namespace) -> dict[str, Any]:
     from tvm_ops.profiling.report import profile
 
     original, programs = load(options.model).graph, dict[Any, Any]()
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         library = shared.compile_to(options.model, Path(folder, "model.so"), options, on_programs=programs.update)
         model = tvm_ops.load(library, options.threads)
     target = next(each for each in programs if each.name == model.description["target"]["name"])
