@@ -13,7 +13,7 @@ from tests import emulator
 from tests.support import assert_matches, build, floats, ints, make_model
 from tests.tuning.toy import MODEL, X, statuses
 from tvm_ops.cli import main
-from tvm_ops.tuning import campaign, experiments, verdict
+from tvm_ops.tuning import campaign, experiments, finale, verdict
 from tvm_ops.tuning_logs import log
 from tvm_ops.tuning_logs.record import standing
 
@@ -79,6 +79,15 @@ def test_a_win_that_the_whole_model_does_not_bear_out_is_not_chosen(offer, log_p
     assert report.after_seconds == report.before_seconds < report.found_seconds
 
 
+def test_a_false_win_is_dropped_and_a_true_one_kept(log_path, offer, monkeypatch):
+    offer("slow", "slower if small")
+    timing = experiments.Timing
+    monkeypatch.setattr(experiments, "Timing", lambda before, *_: timing(before, before / 2, before / 2))
+    report = tvm_ops.tune(make_model("y = Neg(x) z = Neg(w)", {"x": X, "w": floats(2)}, "y, z"), log_path)
+    assert [row.workload for row in report.rows if row.is_changed] == ["Neg(float32[2]) -> float32[2]"]
+    assert report.after_seconds < report.found_seconds
+
+
 @pytest.mark.parametrize("later", [("fast", "slow"), ("slower", "wrong")], ids=["slower", "wrong"])
 def test_a_choice_that_has_turned_bad_is_taken_back(offer, log_path, later):
     offer("slow", "fast")
@@ -125,7 +134,7 @@ def test_a_gpu_is_tuned(gpu, log_path, tmp_path, monkeypatch):
         (tmp_path / "nvidia-smi").chmod(0o700)
         monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setattr(campaign, "_FIRST_BATCH", 1)
-    monkeypatch.setattr(campaign, "_FINAL_PROCESSES", 1)
+    monkeypatch.setattr(finale, "_PROCESSES", 1)
     inputs = {"x": floats(20, 24)}
     model = make_model("p = MatMul(x, w) y = Relu(p)", inputs, w=floats(24, 40))
     report = tvm_ops.tune(model, log_path, ONE_BATCH, gpu, precision="tf32")

@@ -43,7 +43,10 @@ def toy_operator(ways):
             return 1000 + ways.index(self.way)
 
         def emit(self, problem):
-            added = tirx.call_extern("int32", *WAYS[self.way]).astype("float32")
+            way = self.way
+            if way == "slower if small":
+                way = "slower" if problem.operands[0].info.size == 1 else "fast"
+            added = tirx.call_extern("int32", *WAYS[way]).astype("float32")
             (source,) = problem.result.sources
             sources = {source: lambda *indices: problem.operands[0](*indices) + added}
             elementwise.add_result(problem, dataclasses.replace(problem.result, sources=sources))

@@ -11,16 +11,17 @@ from tvm_ops.files import StrPath
 from tvm_ops.runtime.model import Array
 from tvm_ops.tuning import verdict
 from tvm_ops.tuning.clock import Clock
-from tvm_ops.tuning.experiments import PROCESSES, Experiments, Timing
+from tvm_ops.tuning.experiments import Experiments, Timing
+from tvm_ops.tuning.finale import Finale
 from tvm_ops.tuning.lab import Lab
 from tvm_ops.tuning.report import Report, Row
 from tvm_ops.tuning.search import Search
 from tvm_ops.tuning.space import Space
 from tvm_ops.tuning.trials import Candidate, Settings, Trial, Trials
-from tvm_ops.tuning.workloads import Workload, can_be_probed, seconds_of, survey
+from tvm_ops.tuning.workloads import Workload, can_be_probed, survey
 from tvm_ops.tuning_logs import log
 from tvm_ops.tuning_logs.machine import Machine
-from tvm_ops.tuning_logs.record import FAULTS, Record, Setting, Status, standing
+from tvm_ops.tuning_logs.record import FAULTS, Record, Status, standing
 
 # As parts of the model's time: the least workload that is looked at, and the least gain that is worth a candidate.
 _LEAST_SHARE = 0.002
@@ -30,9 +31,6 @@ _FIRST_BATCH = 8
 # The trials that take turns on one device, and the room that their weights may fill.
 _MOST_TRIALS = 5
 _MOST_BYTES = 2 << 30
-# The last comparison has up to so many rounds, of so many processes.
-_FINAL_ROUNDS = 3
-_FINAL_PROCESSES = 8
 
 
 class Campaign:
@@ -56,8 +54,8 @@ class Campaign:
     def run(self, earlier: Iterable[Record], clock: Clock, starts_poor: bool) -> Report:
         logged = self._resume([record for record in earlier if record.machine == self._machine])
         start = self._start_poor() if starts_poor else {}
-        # For building and timing the last comparison.
-        reserve = 1 + (2 + 4 * _FINAL_PROCESSES) * self._lab.seconds_to_time(self._default)
+        finale = Finale(self._lab, self._experiments, self._default, clock)
+        reserve = finale.seconds
         most, size = _CANDIDATES_FOR_A_CORE * len(os.sched_getaffinity(0)), _FIRST_BATCH
         # However short the budget, a run does one batch, so that reruns get somewhere.
         while (batch := self._arrange(self._proposals(), size)) and (clock.left > reserve or not self._outcomes):
@@ -68,7 +66,7 @@ class Campaign:
             pace = (left - clock.left) / sum(map(len, batch))
             size = max(1, min(most, int((clock.left - reserve) / pace)))
         clock.say("comparing with the default")
-        return self._conclude(logged, start, clock, is_exhausted=not batch)
+        return self._conclude(finale, logged, start, is_exhausted=not batch)
 
     def _search_of(self, workload: Workload) -> Search:
         group, target = workload.origin.group, self._trials.target
@@ -94,7 +92,7 @@ class Campaign:
         while batch := self._arrange((each for each in poor if each not in self._outcomes), len(poor)):
             self._measure(batch)
         for name, setting in poor:
-            if self._searches[name].has_timed(setting):
+            if self._searches[name].runs_of(setting):
                 self._searches[name].start_from(setting)
         return self._best()
 
@@ -149,59 +147,28 @@ class Campaign:
             return Record(self._machine, *candidate, outcome)
         search, status = self._searches[candidate.workload], Status.TIMED
         ratio = float(np.median(outcome.after / outcome.before))
-        if search.has_timed(candidate.setting):
+        if runs := search.runs_of(candidate.setting):
             # What the following kernels gain or lose is too noisy to rank by, and so counts only in a rerun.
             ratio = max(1 - float(np.median(outcome.saved / outcome.before)), ratio / 2)
-            status = Status.CONFIRMED if verdict.wins_again(outcome) else status
+            status = Status.CONFIRMED if verdict.wins_again(outcome, runs) else status
         seconds = float(np.median(outcome.after)) / self._workloads[candidate.workload].count
         return Record(self._machine, *candidate, status, seconds, search.speedup(search.best) / ratio)
 
-    def _conclude(self, logged: Settings, start: Settings, clock: Clock, is_exhausted: bool) -> Report:
-        """Keep what was found only if the whole model is clearly faster than by default, and than with the log."""
+    def _conclude(self, finale: Finale, logged: Settings, start: Settings, is_exhausted: bool) -> Report:
         found = self._best()
-        others = [each for n, each in enumerate((logged, found, start)) if each and each not in (logged, found)[:n]]
-        contenders: list[Settings] = [{}, *others]
-        with self._experiments.built(others) as built:
-            trials = [self._default, *built]
-            seconds, ratios = self._race(trials, contenders.index(found), clock)
-
-            def time_of(settings: Settings) -> float:
-                return seconds * float(np.median(ratios[contenders.index(settings)]))
-
-            kept = logged if time_of(logged) < seconds else {}
-            if verdict.is_clearly_faster(ratios[contenders.index(found)]) and time_of(found) < time_of(kept):
-                kept = found
-            rows = self._rows(kept, trials[contenders.index(kept)])
-        changes = [row for row in rows if kept.get(row.workload) != logged.get(row.workload)]
-        log.append(self._log, [self._choice(row, kept) for row in changes])
+        kept, race = finale.decide(logged, found, start)
+        rows, choices = [], []
+        for name, (before, after) in finale.compare(kept, self._workloads).items():
+            workload, setting = self._workloads[name], kept.get(name, self._defaults[name])
+            rows.append(
+                Row(name, workload.origin.group.label, workload.count, before, after, str(setting), name in kept)
+            )
+            if kept.get(name) != logged.get(name):
+                speedup = before / after if name in kept else 1
+                choices.append(Record(self._machine, name, setting, Status.CHOSEN, after / workload.count, speedup))
+        log.append(self._log, choices)
         failed = sum(each in FAULTS for each in self._outcomes.values())
-        times = seconds, time_of(kept), time_of(start), time_of(found)
-        return Report(str(self._machine), *times, len(self._outcomes), failed, is_exhausted, rows)
-
-    def _race(self, trials: list[Trial], favourite: int, clock: Clock) -> tuple[float, Array]:
-        """The seconds of the first trial, and the ratio of each trial's to those in each process."""
-        times = np.empty((len(trials), 0, 0))
-        for _ in range(_FINAL_ROUNDS):
-            count = self._lab.devices.count()
-            rounds = self._lab.times([trials] * count, -(-_FINAL_PROCESSES // count), by_kernel=False)
-            times = np.concatenate([*([times] if times.size else []), *map(np.array, rounds)], 1)
-            ratios = np.median(times / times[0], 2)
-            if not favourite or verdict.is_clearly_faster(ratios[favourite]) or clock.left < 0:
-                break
-        return float(np.median(times[0])), ratios
-
-    def _rows(self, kept: Settings, trial: Trial) -> list[Row]:
-        times = self._lab.times([[self._default, trial] if kept else [trial]], PROCESSES, by_kernel=True)[0]
-        rows = []
-        for name, each in self._workloads.items():
-            before, after = seconds_of(name, self._default, times[0]), seconds_of(name, trial, times[-1])
-            seconds = float(np.median(before))
-            ratio = float(np.median(after / before)) if before.all() else 1
-            setting = str(kept.get(name, self._defaults[name]))
-            rows.append(Row(name, each.origin.group.label, each.count, seconds, seconds * ratio, setting, name in kept))
-        return rows
-
-    def _choice(self, row: Row, kept: Settings) -> Record:
-        setting: Setting = kept.get(row.workload, self._defaults[row.workload])
-        speedup = self._searches[row.workload].speedup(setting)
-        return Record(self._machine, row.workload, setting, Status.CHOSEN, row.after_seconds / row.count, speedup)
+        before, after, at_start, at_end = map(race.seconds, ({}, kept, start, found))
+        return Report(
+            str(self._machine), before, after, at_start, at_end, len(self._outcomes), failed, is_exhausted, rows
+        )

@@ -21,8 +21,7 @@ from tvm_ops.tuning.trials import Candidate, Probe, Settings, Trial, Trials
 from tvm_ops.tuning.workloads import Workload, seconds_of
 from tvm_ops.tuning_logs.record import Setting, Status
 
-PROCESSES = 3
-
+_PROCESSES = 3
 # As parts of a result's largest element.
 _TOLERANCE = 1e-4
 _NARROW_TOLERANCE = 2e-2
@@ -113,13 +112,13 @@ class Experiments:
         (settings, base), parts = self._base, [part for part in batch if part]
         count = min(self._lab.devices.count(), len(parts))
         with self.built([{**settings, **dict(part)} for part in parts]) as trials:
-            measured = self._lab.times([[base, *trials[n::count]] for n in range(count)], PROCESSES, by_kernel=True)
+            measured = self._lab.times([[base, *trials[n::count]] for n in range(count)], _PROCESSES, by_kernel=True)
         timings: dict[Candidate, Timing | Status] = {}
         for n, (before, *afters) in enumerate(measured):
             for part, trial, after in zip(parts[n::count], trials[n::count], afters):
                 for candidate in part:
                     name = candidate.workload
-                    saved = seconds_of(name, base, before, True) - seconds_of(name, trial, after, True)
+                    saved = seconds_of(name, base, before, ()) - seconds_of(name, trial, after, ())
                     timings[candidate] = Timing(seconds_of(name, base, before), seconds_of(name, trial, after), saved)
         return timings
 

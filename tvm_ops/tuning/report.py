@@ -24,7 +24,7 @@ class Report:
     before_seconds: float  # Without the log.
     after_seconds: float  # With it.
     start_seconds: float  # With the settings that the search started from.
-    found_seconds: float  # With the best that it found, which are kept only if they are clearly faster.
+    found_seconds: float  # With the best that it found, before any were dropped.
     measured: int  # Candidates, in this run.
     failed: int
     is_exhausted: bool  # Whether the search ended early, with nothing promising left.

@@ -11,9 +11,9 @@ from tvm_ops.tuning_logs.record import FAULTS, Record, Setting, Status
 # The least gain that is worth a rerun, and the least that is worth hoping for, as parts of the workload's time.
 _PROMISING = 0.015
 _LEAST_HOPE = 0.004
-_MOST_RUNS = 3
+_MOST_RUNS = 4
 # Each candidate that gains nothing leaves this much of the hope.
-_PATIENCE = 0.88
+_PATIENCE = 0.92
 _STARTING_POINTS = 3
 # The cost model is seldom off by this much, and what such a setting takes says nothing about good ones.
 _HOPELESS = 0.4
@@ -29,8 +29,8 @@ class Search:
     def speedup(self, setting: Setting) -> float:
         return math.exp(-self._time(setting))
 
-    def has_timed(self, setting: Setting) -> bool:
-        return setting in self._times
+    def runs_of(self, setting: Setting) -> int:
+        return len(self._times.get(setting, ()))
 
     def learn(self, record: Record) -> bool:
         """Returns whether the record still fits."""

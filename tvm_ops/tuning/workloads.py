@@ -1,7 +1,7 @@
 """The model's workloads, and where its time goes."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Container
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,7 +27,8 @@ def survey(trial: Trial, times: Array) -> dict[str, Workload]:
     for origin, each in zip(trial.origins, np.median(np.concatenate(times), 0)):
         if each > 0:
             seconds[origin] = seconds.get(origin, 0) + float(each)
-    pairs = {(first.workload, second.workload) for first, second in itertools.pairwise(seconds)}
+    order = [origin.workload for origin in seconds]
+    pairs = set(itertools.pairwise(order + order[:1]))  # The next call follows the last.
     groups: dict[str, list[Origin]] = {}
     for origin in seconds:
         groups.setdefault(origin.workload, []).append(origin)
@@ -53,10 +54,15 @@ def can_be_probed(origin: Origin, trial: Trial) -> bool:
     return is_own and is_repeatable and all(known.issuperset(place.info.symbols) for place in results)
 
 
-def seconds_of(name: str, trial: Trial, times: Array, with_followers: bool = False) -> Array:
-    """By process and turn. A kernel also decides in which core's cache the next one finds its input."""
-    ran: Sequence[Origin] = [*dict.fromkeys(itertools.compress(trial.origins, times.sum((0, 1))))]
-    counted = {origin for origin in ran if origin.workload == name}
-    if with_followers:
-        counted |= {second for first, second in itertools.pairwise(ran) if first in counted}
+def seconds_of(name: str, trial: Trial, times: Array, followers_but: Container[str] | None = None) -> Array:
+    """By process and turn.
+
+    A kernel also decides in which core's cache the next one finds its input. So if `followers_but` is given, the
+    groups right after the workload's count too, but for those of these workloads.
+    """
+    counted = {origin for origin in trial.origins if origin.workload == name}
+    if followers_but is not None:
+        ran = dict.fromkeys(itertools.compress(trial.origins, times.sum((0, 1))))
+        followers = (second for first, second in itertools.pairwise(ran) if first.workload == name)
+        counted.update(each for each in followers if each.workload not in followers_but)
     return np.asarray(times[..., [origin in counted for origin in trial.origins]].sum(-1))
