@@ -14,9 +14,18 @@ from tvm_ops.cli import rounding
         ("y = ReduceSum(x)", [1e4, 1, -1e4], [1.001], [1.2]),
         ("y = Round(x)", [2.5], [2], [3]),
         ("s = Sqrt(x) y = Round(s)", [6.25, 6.26], [3, 3], [4, 2]),
+        ("s = Sqrt(x) y = ReduceMax(s)", [4] * 99, [1.9999999], [1.9999]),
         ("s = Sub(x, x) y = Sqrt(s)", [1], [np.nan], None),
     ],
-    ids=["small elements count", "exact nodes", "cancellation", "an exact tie", "beside a tie", "a singularity"],
+    ids=[
+        "small elements count",
+        "exact nodes",
+        "cancellation",
+        "an exact tie",
+        "beside a tie",
+        "a maximum",
+        "a singularity",
+    ],
 )
 def test_what_rounding_explains(body, x, right, wrong):
     inputs = {"x": np.float32(x)}

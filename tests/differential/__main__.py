@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import faulthandler
 import multiprocessing
 import signal
 import sys
@@ -21,6 +22,7 @@ _LONGEST_SECONDS = 600
 
 
 def examine(seed, options):
+    faulthandler.enable()  # It shows whether a crash is ours or onnxruntime's.
     signal.alarm(_LONGEST_SECONDS)
     target = generate.target(seed)
     if (fault := judge.first_fault(generate.cases(seed), target)) is None:

@@ -1,60 +1,109 @@
 """Operands for which onnxruntime is no reference: the standard leaves the result open, or onnxruntime breaks it."""
 
+import math
+
 import numpy as np
 from onnx import helper
 
-# The standard does not say how NaN orders, and onnxruntime's answer depends on where it stands in a vector.
-_ORDERING = {"ArgMax", "ArgMin", "GlobalMaxPool", "Hardmax", "MaxPool", "ReduceMax", "ReduceMin", "TopK"}
-_QUANTIZING = {"DynamicQuantizeLinear", "QuantizeLinear"}
+_RULES = []
 
 
 def applies(node, values):
     """`values` has the node's inputs by name, and may have its results."""
-    name, (x, *others) = node.op_type, [values.get(each) for each in node.input]
-    attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
-    if name in _ORDERING | _QUANTIZING and np.isnan(x).any():
-        return True
     # onnxruntime keeps float32 between nodes on float16, and so misses an overflow.
     if (result := values.get(node.output[0])) is not None and result.dtype == np.float16 and np.isinf(result).any():
         return True
-    if name == "DynamicQuantizeLinear":
-        return not np.isfinite(x).all() or not x.any()
-    if name == "Cast" and x.dtype.kind == "f":
-        return not _fits(x, helper.tensor_dtype_to_np_dtype(attributes["to"]))
-    if name == "PRelu":  # onnxruntime broadcasts both ways.
-        return others[0].ndim > x.ndim or any(a not in (1, b) for a, b in zip(others[0].shape[::-1], x.shape[::-1]))
-    if name in ("ReduceMean", "GlobalAveragePool") and not x.size:
-        return True
-    if "kernel_shape" in attributes and not _window_fits(x, attributes):
-        return True
-    if name == "Resize":  # Nothing says whether a neighbour of weight 0 counts.
-        return attributes["mode"] != b"nearest" and not np.isfinite(x).all()
-    if name.startswith("Reduce") and name not in _ORDERING and x.dtype.kind in "iu":
-        return name == "ReduceLogSumExp" or _may_overflow(name, x)
-    if name in ("Div", "Mod") and x.dtype.kind != "f":
-        return (others[0] == 0).any() or ((others[0] == -1).any() and (x == np.iinfo(x.dtype).min).any())
-    return False
+    operands = [values.get(name) for name in node.input]
+    attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    with np.errstate(all="ignore"):
+        return any(rule(*operands, **attributes) for names, rule in _RULES if node.op_type in names)
 
 
-def _window_fits(x, attributes):
-    """Where none does, the standard rounds the count of windows down, and onnxruntime towards zero."""
-    if attributes.get("auto_pad", b"").startswith(b"SAME"):
-        return True
-    kernel = np.array(attributes["kernel_shape"])
-    pads = np.reshape(attributes.get("pads", [0] * 2 * len(kernel)), (2, -1)).sum(0)
-    return ((kernel - 1) * attributes.get("dilations", 1) < x.shape[2:] + pads).all()
+def _rule(names):
+    return lambda rule: _RULES.append((names.split(), rule))
 
 
-def _may_overflow(name, x):
-    """onnxruntime reduces integers in float64, and saturates. In ReduceLogSumExp it truncates each term."""
-    sizes = np.abs(x.astype(np.float64))
-    with np.errstate(over="ignore"):
-        bound = np.maximum(sizes, 1).prod() if name == "ReduceProd" else (sizes**2).sum()
-    return bound > min(np.iinfo(x.dtype).max, 2**53)
+@_rule("ArgMax ArgMin GlobalMaxPool Hardmax MaxPool QuantizeLinear ReduceMax ReduceMin TopK")
+def _nan_has_no_order(x, *_, **__):
+    return np.isnan(x).any()
 
 
-def _fits(x, dtype):
-    if dtype.kind not in "iu":
-        return True
+@_rule("DynamicQuantizeLinear")
+def _no_scale_fits(x):
+    return not np.isfinite(x).all() or not x.any()
+
+
+@_rule("GlobalAveragePool InstanceNormalization ReduceMean")
+def _nothing_has_no_mean(x, *_, **__):
+    return not x.size
+
+
+@_rule("Resize")
+def _a_neighbour_of_weight_zero_may_count(x, *_, mode, **__):
+    return mode != b"nearest" and not np.isfinite(x).all()
+
+
+@_rule("Cast")
+def _out_of_range(x, *, to):
+    if x.dtype.kind != "f" or (dtype := helper.tensor_dtype_to_np_dtype(to)).kind not in "iu":
+        return False
     whole = np.trunc(x.astype(np.float64))
-    return bool(((np.iinfo(dtype).min <= whole) & (whole < np.iinfo(dtype).max)).all())
+    return not ((np.iinfo(dtype).min <= whole) & (whole < np.iinfo(dtype).max)).all()
+
+
+@_rule("Div Mod")
+def _no_integer_quotient(a, b, **_):
+    return a.dtype.kind != "f" and ((b == 0).any() or ((b == -1).any() and (a == np.iinfo(a.dtype).min).any()))
+
+
+@_rule("Cast Equal")
+def _all_but_equal(a, b=0, *, to=helper.TensorProto.BOOL):
+    """Other roundings could make them equal, which noise never does."""
+    if a.dtype.kind != "f" or to != helper.TensorProto.BOOL:
+        return False
+    distance = np.abs(a - b)
+    return ((distance > 0) & (distance < 16 * np.finfo(a.dtype).eps * np.abs(a[np.isfinite(a)]).max(initial=0))).any()
+
+
+@_rule("PRelu")
+def _the_slope_is_larger(x, slope):
+    return slope.ndim > x.ndim or any(a not in (1, b) for a, b in zip(slope.shape[::-1], x.shape[::-1]))
+
+
+@_rule("Einsum")
+def _a_letter_has_two_sizes(*operands, equation):
+    terms = equation.split(b"->")[0].split(b",")
+    pairs = {pair for term, operand in zip(terms, operands) for pair in zip(term, operand.shape)}
+    return len(pairs) > len(dict(pairs))
+
+
+@_rule("AveragePool Conv ConvInteger MaxPool QLinearConv")
+def _no_window_fits(x, *_, kernel_shape=(), pads=None, dilations=1, auto_pad=b"", **__):
+    """The standard rounds the count of windows down, and onnxruntime towards zero."""
+    if not kernel_shape or auto_pad.startswith(b"SAME"):
+        return False
+    border = np.reshape(pads or [0, 0], (2, -1)).sum(0)
+    return ((np.array(kernel_shape) - 1) * dilations >= x.shape[2:] + border).any()
+
+
+@_rule("Einsum ReduceL1 ReduceL2 ReduceMean ReduceSum ReduceSumSquare")
+def _onnxruntime_sums_integers_as_floats(x, other=None, *, equation=None, **_):
+    sizes = [np.abs(each.astype(np.float64)) for each in (x, other if equation else x)]
+    bound = sizes[0].sum() * sizes[1].sum() if equation else (sizes[0] ** 2).sum()
+    return x.dtype.kind in "iu" and bound > min(np.iinfo(x.dtype).max, 2**53)
+
+
+@_rule("ReduceProd")
+def _onnxruntime_multiplies_integers_as_floats(x, *_, **__):
+    return x.dtype.kind in "iu" and math.prod(abs(int(n)) or 1 for n in x.flat) > min(np.iinfo(x.dtype).max, 2**53)
+
+
+@_rule("ReduceLogSumExp")
+def _onnxruntime_truncates_each_term(x, *_, **__):
+    return x.dtype.kind in "iu"
+
+
+@_rule("InstanceNormalization")
+def _onnxruntime_scales_before_it_subtracts_the_mean(x, *_, epsilon=1e-5):
+    rows = x.reshape(*x.shape[:2], math.prod(x.shape[2:])).astype(np.float64)
+    return x.size and (np.abs(rows.mean(2)) > 16 * np.sqrt(rows.var(2) + epsilon)).any()

@@ -75,9 +75,11 @@ def _results(model: ir.Model, feeds: Mapping[str, Array], runs: int, narrow: boo
     yield parts.engine(model)(feeds)
     _Noise(model, narrow).add()
     noisy, rng = parts.engine(model), np.random.default_rng(0)
-    for _ in range(runs):
+    for run in range(runs):
+        # Some runs move all elements alike. Independent noise would only ever raise the maximum of many equal ones.
+        draws = rng.uniform(-1, 1, _DRAWS) if run % 4 else np.full(_DRAWS, rng.uniform(-1, 1))
         try:
-            yield noisy({**feeds, _DRAWS_NAME: rng.uniform(-1, 1, _DRAWS)})
+            yield noisy({**feeds, _DRAWS_NAME: draws})
         except Error:
             continue  # The noise has changed a size or an index.
 
