@@ -74,9 +74,9 @@ def test_only_products_flush(target):
 
 
 def test_the_callers_mode_changes_no_result_and_is_left_as_it_was():
-    compiled = build(make_model(BODY, INPUTS, OUTPUTS, **WEIGHTS))
+    model = make_model(BODY, INPUTS, OUTPUTS, **WEIGHTS)
     with unusual_mode():
-        before = mode()
+        before, compiled = mode(), build(model)
         runs = [compiled(INPUTS) for _ in range(20)]  # The worker gets a share of some.
         assert mode() == before
         assert not (TINY * np.float32(0.5)).view(np.uint32).any()

@@ -1,9 +1,14 @@
-"""Which kernels take denormals as 0.
+"""Which kernels take denormals as 0, and the mode in which constants are computed.
 
 An instruction that meets a denormal costs an Intel core about 150 cycles. Switching the mode also stalls, so it is set
 for a whole kernel.
 """
 
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tvm_ops.errors import require_linux
 from tvm_ops.expr import dtypes
 from tvm_ops.graph import values
 from tvm_ops.graph.fuse import Group
@@ -19,6 +24,9 @@ _SMOOTH = {
     *("Swish", "Mish", "HardSwish", "Sigmoid", "HardSigmoid", "Softplus", "Softsign", "Tanh", "Erf"),
 }
 
+_DEFAULT_ENVIRONMENT = ctypes.c_void_p(-1)  # glibc's FE_DFL_ENV
+_ENVIRONMENT_BYTES = 64
+
 
 def flushes(group: Group) -> bool:
     """Whether it is a product in float32, with nothing fused after it that tells a denormal from 0."""
@@ -28,3 +36,16 @@ def flushes(group: Group) -> bool:
         return False
     types = {values.info(value).dtype for value in (*group.inputs, *group.outputs)}
     return {*filter(dtypes.is_float, types)} == {"float32"}
+
+
+@contextmanager
+def standard() -> Iterator[None]:
+    """Round to the nearest and keep denormals, in this thread and those that it starts."""
+    require_linux()
+    library, saved = ctypes.CDLL("libm.so.6"), ctypes.create_string_buffer(_ENVIRONMENT_BYTES)
+    library.fegetenv(saved)
+    library.fesetenv(_DEFAULT_ENVIRONMENT)
+    try:
+        yield
+    finally:
+        library.fesetenv(saved)

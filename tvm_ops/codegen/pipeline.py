@@ -10,7 +10,7 @@ from typing import Any
 import onnx_ir as ir
 
 from tvm_ops import targets
-from tvm_ops.codegen import library_source, toolchain, writer
+from tvm_ops.codegen import float_mode, library_source, toolchain, writer
 from tvm_ops.codegen.dump import Dump
 from tvm_ops.codegen.evaluate import Evaluator
 from tvm_ops.codegen.kernels import KernelBuilder
@@ -29,6 +29,7 @@ from tvm_ops.tuning_logs.log import notice
 _PATIENCE_SECONDS = 1.0
 
 
+@float_mode.standard()
 def compile(
     model: ModelSource,
     output: StrPath,
