@@ -1,13 +1,16 @@
 """Attention, a block of queries at a time, whose scores never leave the cache."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from tvm import tirx
+
 from tvm_ops.expr import dims, intrinsics
 from tvm_ops.expr.dims import Dim
-from tvm_ops.expr.inline import element
+from tvm_ops.expr.inline import Sources, element
 from tvm_ops.expr.tensor_info import TensorInfo
 from tvm_ops.expr.walk import Expr, Tensor, identity
 from tvm_ops.ops.broadcast import broadcast_indices
@@ -136,12 +139,15 @@ class Attention(TiledImplementation):
             return key_columns(head, *k, key_at(step, row)), block(head, index, *k, column)
 
         sums = multiply("sums", [*tasks, steps], tile, [depth], pair)
+        masks = _turned_masks(problem, dims.ceil_div(queries, tile.columns), tile.columns)
 
         def score(*indices: Expr) -> Expr:
             head, index, step, row, vector, lane = indices
             in_heads = broadcast_indices([*map(dims.simplify, stage.shape[:-2])], dims.unravel(head, heads), heads)
             place = [*in_heads, query_at(index, vector * tile.lanes + lane), key_at(step, row)]
-            return element(stage, place, {**problem.result.sources, identity(products): always(sums(*indices))})
+            turned = {key: functools.partial(read, index, vector * tile.lanes + lane) for key, read in masks.items()}
+            given: Sources = {**problem.result.sources, **turned, identity(products): always(sums(*indices))}
+            return element(stage, place, given)
 
         scores = compute(sums.shape, score, "scores")
         return lambda h, b, key, q: scores(h, b, key // tile.rows, key % tile.rows, q // tile.lanes, q % tile.lanes)
@@ -194,6 +200,29 @@ def attention_sizes(problem: Problem) -> tuple[Dim, Dim, Dim, Dim]:
 
 def _reader(matrices: Operand, heads: Sequence[Dim]) -> Callable[..., Expr]:
     return lambda head, *i: matrices(*broadcast_indices(matrices.shape[:-2], dims.unravel(head, heads), heads), *i)
+
+
+def _turned_masks(problem: Problem, blocks: Dim, width: int) -> dict[int, Callable[..., Expr]]:
+    """A mask with a row for each query would be read a lane at a time, so a constant one is transposed beforehand.
+
+    By source, this gives a stored element from the block, the query within it, and the mask's own indices.
+    """
+
+    def is_worth_turning(mask: Operand | None) -> bool:
+        return mask is not None and mask.is_constant and mask.info.rank > 1 and mask.shape[-2] > 1
+
+    def turned(mask: Operand) -> Callable[..., Expr]:
+        *outer, rows, keys = mask.shape
+
+        def entry(*i: Expr) -> Expr:
+            *matrix, block, key, within = i
+            return mask(*matrix, tirx.min(block * width + within, dims.as_expr(rows - 1)), key)
+
+        buffer = materialize(problem, [*outer, blocks, keys, width], entry, mask.info.dtype)
+        return lambda block, within, *i: buffer.stored(*i[:-2], block, i[-1], within)
+
+    masks = [*filter(is_worth_turning, dict.fromkeys(problem.inputs[3:]))] if isinstance(blocks, int) else []
+    return {key: turned(mask) for key, read in problem.result.sources.items() for mask in masks if read == mask.stored}
 
 
 def _in_whole_vectors(problem: Problem, values: Operand, width: Dim) -> Operand:
