@@ -114,7 +114,8 @@ class FirstOutput(nn.Module):
         self.model = model
 
     def forward(self, x):
-        return next(iter(self.model(x).values()))
+        padding = {} if x.is_floating_point() else {"attention_mask": (x > 0).long()}
+        return next(iter(self.model(x, **padding).values()))
 
 
 def classifier(name, size=224, batch=1):

@@ -32,9 +32,19 @@ def test_other_products_stay(name, change):
     check(f"{ONE_HOTS[name]} y = MatMul(h, w)", INDICES, **WEIGHTS | change)
 
 
-def test_uniform_masks_are_dropped_unless_they_broadcast_the_other_operand():
+def test_uniform_masks_are_dropped():
     x = np.float32([[np.nan, -np.inf, -0.0], [1, 2, 3]])
     weights = {"yes": np.ones(3, bool), "no": np.zeros((2, 1), bool), "ones": np.ones(3, "f"), "fill": np.float32(-9)}
     body = "a = Where(yes, x, fill) b = Where(no, fill, a) c = Mul(ones, b) y = Neg(c) z = Where(yes, fill, x)"
     check(body, {"x": x}, "y, z", **weights)
-    assert optimized(make_model(body, {"x": x}, "y, z", **weights)) == ["Neg", "Where"]
+    assert optimized(make_model(body, {"x": x}, "y, z", **weights)) == ["Neg"]
+
+
+@pytest.mark.parametrize("shapes", [None, {"m": ["batch", 1, "keys"], "x": ["batch", 5, "keys"]}])
+def test_a_mask_that_repeats_a_row_is_computed_for_that_row(shapes):
+    body = "a = And(yes, m) w = Where(a, zero, fill) n = Neg(w) y = Add(x, n)"
+    inputs = {"m": floats(2, 1, 7) > 0, "x": floats(2, 5, 7)}
+    options = {"shapes": shapes, "yes": np.ones((5, 1), bool), "zero": np.float32(0), "fill": np.float32(-np.inf)}
+    check(body, inputs, **options)
+    operators = [each for each in optimized(make_model(body, inputs, **options)) if each != "tvm_ops.Numbers"]
+    assert operators == ["Where", "Neg", "Expand", "Add"]

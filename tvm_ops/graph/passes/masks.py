@@ -1,12 +1,13 @@
-"""Masks that decide nothing, and one-hot rows that only pick from a matrix."""
+"""Masks that decide nothing or repeat one row, and one-hot rows that only pick from a matrix."""
 
 import numpy as np
 import onnx_ir as ir
 
 from tvm_ops.expr import dims
-from tvm_ops.graph import values
-from tvm_ops.graph.rewrite import Rule, argument, either_order, made_by, name_of, number_like, same_shape
+from tvm_ops.graph import support, values
+from tvm_ops.graph.rewrite import Rule, argument, either_order, made_by, name_of, number_like, repeated, same_shape
 from tvm_ops.graph.values import Builder
+from tvm_ops.ops.registry import Pattern
 
 # The operand that changes nothing. Adding 0 is not among them, as it changes the sign of -0.
 _NEUTRAL = {"And": True, "Or": False, "Mul": 1}
@@ -17,16 +18,33 @@ def uniform_condition(node: ir.Node, op: Builder) -> ir.Value | None:
         return None
     condition, *choices = values.operands(node)
     for x, answer in zip(choices, (True, False)):
-        if same_shape(x, node.outputs[0]) and _is_all(condition, answer):
-            return x
+        if _is_all(condition, answer):
+            return _broadcast(op, x, node)
     return None
 
 
 def neutral_operand(node: ir.Node, op: Builder) -> ir.Value | None:
     for x, other in either_order(node if name_of(node) in _NEUTRAL else None):
-        if same_shape(x, node.outputs[0]) and _is_all(other, _NEUTRAL[name_of(node)]):
-            return x
+        if _is_all(other, _NEUTRAL[name_of(node)]):
+            return _broadcast(op, x, node)
     return None
+
+
+def broadcast_last(node: ir.Node, op: Builder) -> ir.Value | None:
+    """Elementwise work on a repeated row is done once. The copies stay a view, which attention reads as one row."""
+    if support.pattern_of(node) != Pattern.ELEMENTWISE or len(node.outputs) != 1:
+        return None
+    inputs = [expand.inputs[0] if (expand := made_by(each, "Expand")) else each for each in node.inputs]
+    shapes = [values.info(each).shape for each in inputs if each is not None]
+    for axis, size in enumerate(reversed(values.info(node.outputs[0]).shape), 1):
+        is_repeated = all(len(shape) < axis or dims.is_constant(shape[-axis], 1) for shape in shapes)
+        if is_repeated and not dims.is_constant(size, 1):
+            return _broadcast(op, repeated(op, node, inputs), node)
+    return None
+
+
+def _broadcast(op: Builder, x: ir.Value, node: ir.Node) -> ir.Value:
+    return x if same_shape(x, node.outputs[0]) else op("Expand", x, list(values.info(node.outputs[0]).shape))
 
 
 def _is_all(value: ir.Value, element: object) -> bool:
@@ -81,4 +99,4 @@ def _from_comparison(op: Builder, value: ir.Value | None, classes: int) -> tuple
     return None
 
 
-RULES: list[Rule] = [uniform_condition, neutral_operand, one_hot_product]
+RULES: list[Rule] = [uniform_condition, neutral_operand, broadcast_last, one_hot_product]
