@@ -11,26 +11,29 @@ in turns, so their times owe nothing to the tuner's own.
 
 import argparse
 import statistics
+import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import numpy as np
 import onnx
-from models import milliseconds
 
 import tvm_ops
 from tvm_ops import targets
 
 # By its name, the target takes no shipped record.
 TARGET = targets.host().name
-# Where its memory lies changes a loaded model's speed, so each is loaded several times.
-LOADS = 3
+# Where its memory lies changes a loaded model's speed, so each is loaded several times, in changing order.
+LOADS = 12
+TURNS = 4
+TURN_SECONDS = 0.03
 
 
 def tune(model, feeds, log, options, start="default"):
     shapes, began = {name: array.shape for name, array in feeds.items()}, time.monotonic()
-    settings = {"inputs": feeds, "threads": options.threads, "start": start, "progress": True}
+    settings = {"inputs": feeds, "threads": options.threads, "start": start, "progress": sys.stderr.isatty()}
     return tvm_ops.tune(model, log, options.budget, TARGET, shapes, **settings), time.monotonic() - began
 
 
@@ -44,11 +47,21 @@ def race(model, feeds, logs, threads):
         ]
         kernels = [str([each["name"] for each in tvm_ops.load(path).description["kernels"]]) for path in paths]
         distinct = dict(zip(kernels, paths))
-        rounds = [
-            milliseconds({key: tvm_ops.load(path, threads) for key, path in distinct.items()}, feeds)
-            for _ in range(LOADS)
-        ]
-    return [statistics.median(times[key] for times in rounds) for key in kernels]
+        times = np.concatenate([turns([*distinct.values()], load, feeds, threads) for load in range(LOADS)])
+    # The machine's speed drifts by more than tuning gains, so each turn is compared with its neighbour.
+    milliseconds = dict(zip(distinct, 1e3 * np.median(times[:, 0]) * np.median(times / times[:, :1], 0)))
+    return [milliseconds[key] for key in kernels]
+
+
+def turns(paths, rotation, feeds, threads):
+    """The seconds by turn and artifact."""
+
+    def seconds(model):
+        calls = max(2, int(TURN_SECONDS / timeit.timeit(lambda: model(feeds), number=1)))
+        return statistics.median(timeit.repeat(lambda: model(feeds), number=1, repeat=calls))
+
+    models = [tvm_ops.load(path, threads) for path in np.roll(paths, rotation)]
+    return np.roll([[*map(seconds, models)] for _ in range(TURNS)], -rotation, 1)
 
 
 def gain(options):

@@ -1,11 +1,11 @@
 """Running trials on the devices: for their results, and for their times."""
 
+import io
 import itertools
 import math
 import signal
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +22,7 @@ _MOST_SLOWDOWN = 50
 _FIRST_RUN_SECONDS = 3600
 
 # Short turns follow a machine's changes of speed, and each must still warm the caches.
-_TURN_SECONDS = 0.006
+_TIMED_SECONDS = 0.004
 _MOST_RUNS = 100
 # A model that takes longer has flushed the caches by the end of a call, and needs no warming up.
 _SLOW_SECONDS = 0.02
@@ -47,7 +47,7 @@ class Lab:
         self._stopwatch.write_bytes(pipes.program(Path(__file__).with_name("stopwatch.c"), target))
 
     def results(self, trial: Trial) -> dict[str, Array]:
-        job = self._job(self._runner, [f"./{trial.path.name}", self.threads, self._limit()], [trial], 1)
+        job = self._job(self._runner, [[f"./{trial.path.name}", self.threads, self._limit()]], [trial])
         (reply,) = self.devices.run([job])
         return pipes.results(_output(reply), Signature(trial.contents.description).outputs)
 
@@ -55,21 +55,22 @@ class Lab:
         """For each round and trial the seconds by process and turn, and then perhaps by kernel.
 
         A round's trials take turns on one device. Where their memory lies changes their speed for the whole life of a
-        process, so a round has several.
+        process, and follows from the order in which they are loaded. So a round has several, each with its own order.
         """
         turns, warm_ups, runs = self._pace()
-        jobs = []
-        for trials in rounds:
-            files = [(f"./{t.path.name}", t.contents.weights_offset, t.contents.weights_bytes) for t in trials]
-            options = [self.threads, self._limit(), turns, warm_ups, runs, int(by_kernel), *itertools.chain(*files)]
-            jobs.append(self._job(self._stopwatch, options, trials, processes))
+        options = [self.threads, self._limit(), turns, warm_ups, runs, int(by_kernel)]
+        orders = [[_rotated(trials, process / processes) for process in range(processes)] for trials in rounds]
+        calls = [[[*options, *itertools.chain(*map(_library, order))] for order in each] for each in orders]
+        replies = self.devices.run([self._job(self._stopwatch, *each) for each in zip(calls, rounds)])
         measured = []
-        for trials, reply in zip(rounds, self.devices.run(jobs)):
-            numbers = np.frombuffer(_output(reply)).reshape(processes, -1)
-            self.threads = int(numbers[0, 0])
-            shapes = [(turns, runs, len(trial.origins)) if by_kernel else (turns, runs) for trial in trials]
-            parts = np.split(numbers[:, 1:], np.cumsum([*map(math.prod, shapes)])[:-1], axis=1)
-            measured.append([np.median(part.reshape(processes, *shape), 2) for part, shape in zip(parts, shapes)])
+        for trials, each, reply in zip(rounds, orders, replies):
+            output, times = io.BytesIO(_output(reply)), {trial.path: list[Array]() for trial in trials}
+            for order in each:
+                self.threads = int(_doubles(output, ()))
+                for trial in order:
+                    shape = (turns, runs, len(trial.origins)) if by_kernel else (turns, runs)
+                    times[trial.path].append(np.median(_doubles(output, shape), 1))
+            measured.append([*map(np.array, times.values())])
         return measured
 
     def seconds_to_time(self, trial: Trial) -> float:
@@ -82,8 +83,8 @@ class Lab:
         """The turns in a process, and the warm-ups and the timed runs in each."""
         if self.model_seconds is None or self.model_seconds > _SLOW_SECONDS:
             return 3, 0, 1
-        runs = min(math.ceil(_TURN_SECONDS / self.model_seconds), _MOST_RUNS)
-        return 4, runs, runs
+        runs = min(math.ceil(_TIMED_SECONDS / self.model_seconds), _MOST_RUNS)
+        return 4, 2 * runs, runs
 
     def _limit(self) -> int:
         if self.model_seconds is None:
@@ -91,11 +92,24 @@ class Lab:
         _, warm_ups, runs = self._pace()
         return math.ceil(GRACE_SECONDS + _MOST_SLOWDOWN * (warm_ups + runs) * self.model_seconds)
 
-    def _job(self, program: Path, arguments: list[Any], trials: Sequence[Trial], processes: int) -> Job:
-        line = f"./{program.name} {' '.join(map(str, arguments))} <{self._inputs.name}"
-        command = " && ".join(["ulimit -c 0", f"chmod u+x {program.name}", *[line] * processes])
-        seconds = self._limit() + 5 * processes * sum(map(self.seconds_to_time, trials))
+    def _job(self, program: Path, calls: list[list[object]], trials: Sequence[Trial]) -> Job:
+        lines = [f"./{program.name} {' '.join(map(str, arguments))} <{self._inputs.name}" for arguments in calls]
+        command = " && ".join(["ulimit -c 0", f"chmod u+x {program.name}", *lines])
+        seconds = self._limit() + 5 * len(calls) * sum(map(self.seconds_to_time, trials))
         return Job(command, [program, self._inputs, *(trial.path for trial in trials)], seconds)
+
+
+def _rotated(trials: Sequence[Trial], part: float) -> list[Trial]:
+    first = int(part * len(trials))
+    return [*trials[first:], *trials[:first]]
+
+
+def _library(trial: Trial) -> tuple[object, ...]:
+    return f"./{trial.path.name}", trial.contents.weights_offset, trial.contents.weights_bytes
+
+
+def _doubles(output: io.BytesIO, shape: tuple[int, ...]) -> Array:
+    return np.frombuffer(output.read(8 * math.prod(shape))).reshape(shape)
 
 
 def _output(reply: Reply) -> bytes:

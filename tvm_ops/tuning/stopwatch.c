@@ -5,6 +5,7 @@
  * A run that takes more than SECONDS ends the process. Standard output gets doubles: the count of threads, and then
  * for each library, turn and run the seconds of each kernel or, if BY-KERNEL is 0, of the whole call.
  */
+#include <sys/syscall.h>
 #include <time.h>
 
 #include "piped.h"
@@ -23,15 +24,22 @@ static double now(void) {
   return time.tv_sec + 1e-9 * time.tv_nsec;
 }
 
-/* In huge pages, as `tvm_ops.load` keeps them. */
-static const void *read_weights(const char *path, int64_t offset, size_t bytes) {
-  char *memory = fenced(bytes + 2 * HUGE_PAGE);
-  memory += -(uintptr_t)memory % HUGE_PAGE;
-  if (bytes >= HUGE_PAGE) madvise(memory, bytes, MADV_HUGEPAGE);
+/* As `tvm_ops.load` does it, with the weights in huge pages and a private copy of the code. The file's own pages would
+ * lie in the same sets of the caches in every process, which makes one of two equal files a percent slower. */
+static piped_model load(const char *path, size_t code_bytes, size_t weights_bytes, tvm_ops_options options) {
+  char *code = fenced(code_bytes), *weights = fenced(weights_bytes + 2 * HUGE_PAGE), copy_path[32];
+  weights += -(uintptr_t)weights % HUGE_PAGE;
+  if (weights_bytes >= HUGE_PAGE) madvise(weights, weights_bytes, MADV_HUGEPAGE);
   FILE *file = fopen(path, "rb");
-  if (!file || fseek(file, offset, SEEK_SET) || fread(memory, 1, bytes, file) != bytes) fail("cannot read the weights");
+  if (!file || fread(code, 1, code_bytes, file) != code_bytes || fread(weights, 1, weights_bytes, file) != weights_bytes)
+    fail("cannot read the library");
   fclose(file);
-  return memory;
+  /* It stays open, or the loader would take the next one's path for the same library. */
+  int copy = syscall(SYS_memfd_create, "trial", 0);
+  if (copy < 0 || write(copy, code, code_bytes) != (ssize_t)code_bytes) fail("cannot copy the library");
+  snprintf(copy_path, sizeof copy_path, "/proc/self/fd/%d", copy);
+  options.weights = weights;
+  return open_model(copy_path, &options);
 }
 
 int main(int count, char **arguments) {
@@ -44,8 +52,7 @@ int main(int count, char **arguments) {
   for (int index = 0; index < libraries; index++) {
     char **library = arguments + OPTIONS + 3 * index;
     contender *each = &all[index];
-    options.weights = read_weights(library[0], atoll(library[1]), atoll(library[2]));
-    each->piped = open_model(library[0], &options);
+    each->piped = load(library[0], atoll(library[1]), atoll(library[2]), options);
     options.pool = all[0].piped.model->pool;
     prepare_model(&each->piped, index ? &all[0].piped : NULL);
     each->columns = by_kernel ? each->piped.model->kernel_count : 1;
@@ -55,10 +62,9 @@ int main(int count, char **arguments) {
     alarm(0);
   }
 
+  /* Always in the same order. L3 takes many runs to settle, so one that ever followed itself would seem faster. */
   for (int turn = 0; turn < turns; turn++)
-    for (int place = 0; place < libraries; place++) {
-      /* Turns go back and forth, so that none always follows the same one. */
-      contender *each = &all[turn % 2 ? place : libraries - 1 - place];
+    for (contender *each = all; each < all + libraries; each++) {
       const piped_model *piped = &each->piped;
       alarm(limit);
       /* The others have taken its place in the caches. */
