@@ -16,16 +16,20 @@ _INTERRUPTED = 130
 _NOT_READ = 141
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser("tvm-ops", description="Compile an ONNX model to one shared library, and run it.")
-    parser.add_argument("--version", action="version", version=f"tvm-ops {tvm_ops.__version__}")
-    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+def parser() -> argparse.ArgumentParser:
+    whole = argparse.ArgumentParser("tvm-ops", description="Compile an ONNX model to one shared library, and run it.")
+    whole.add_argument("--version", action="version", version=f"tvm-ops {tvm_ops.__version__}")
+    subparsers = whole.add_subparsers(required=True, metavar="COMMAND")
     for module in pkgutil.iter_modules(commands.__path__):
         command = importlib.import_module(f"{commands.__name__}.{module.name}")
         subparser = subparsers.add_parser(module.name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)
         subparser.set_defaults(run=command.run)
-    options = parser.parse_args(arguments)
+    return whole
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name or a path may be foreign to the locale.
     try:
