@@ -100,9 +100,13 @@ class ByteConvolution(WordProduct, DirectConvolution):
     @classmethod
     def sizes(cls, problem: Problem) -> Sizes:
         _, channels, *kernel = problem.operands[1].shape
-        return replace(super().sizes(problem), depth=(*kernel, step_of(problem.target).words(channels)))
+        words = step_of(problem.target).words
+        depth = (channels, words(kernel[-1]), *kernel[:-1]) if _runs_along_rows(problem) else (*kernel, words(channels))
+        return replace(super().sizes(problem), depth=depth)
 
     def readers(self, problem: Problem) -> tuple[Reader, Reader]:
+        if _runs_along_rows(problem):
+            return _row_readers(problem)
         image, weights, border = problem.operands
         window, step, groups = window_of(problem), step_of(problem.target), self.sizes(problem).batch
         channels, outer = weights.shape[1], [image.shape[0], *window.span(window.output), groups]
@@ -157,6 +161,33 @@ class BytePooling(Pooling):
         zero = problem.attributes["zero_point"]
         fill = literal(zero, problem.operands[0].info.dtype)
         return reducers.SUM, fill, lambda pixel, *_: intrinsics.cast(pixel, "float32") - literal(zero, "float32")
+
+
+def _runs_along_rows(problem: Problem) -> bool:
+    """Whether a word had better hold neighbouring pixels of one channel: few channels leave much of theirs empty."""
+    (image, weights, _), words = problem.operands, step_of(problem.target).words
+    channels, width = weights.shape[1], weights.shape[-1]
+    if not is_planar(image) or window_of(problem).dilations[-1] != 1 or not dims.is_static(channels, width):
+        return False
+    return bool(channels * words(width) <= width * words(channels))
+
+
+def _row_readers(problem: Problem) -> tuple[Reader, Reader]:
+    """As `DirectConvolution.readers`, for the depth (channel, word along the window's row, other taps)."""
+    (image, weights, border), window, step = problem.operands, window_of(problem), step_of(problem.target)
+    (*span, length), channels, width = window.span(window.output), weights.shape[1], weights.shape[-1]
+
+    def padded(n: Expr, *rest: Expr) -> Expr:
+        *row, channel, column = rest
+        return window.read(image, n, [*row, column], channel, border()).astype(step.left_type)
+
+    rows = materialize(problem, [image.shape[0], *span, image.shape[-1], length + -width % step.depth], padded)
+
+    def read(group: Dim, pixel: Sequence[Dim], k: Sequence[Dim]) -> Expr:
+        *row, column = window.padded(pixel[1:], [*k[2:], k[1] * step.depth])
+        return word_at(rows(pixel[0], *row, group * channels + k[0], column))
+
+    return read, lambda filter_, k: step.pack(lambda x: weights(filter_, k[0], *k[2:], x), k[1], width)
 
 
 def column_sums(problem: Problem, panels: Panels) -> Operand:

@@ -26,7 +26,7 @@ def convolution_case(rng, groups, depth, filters, geometry=None):
 
 def direct(rng):
     groups = int(rng.choice([1, 1, 2, 3]))
-    return convolution_case(rng, groups, size(rng, most=33), groups * size(rng))
+    return convolution_case(rng, groups, size(rng, most=rng.choice([3, 33])), groups * size(rng))
 
 
 def depthwise(rng):
