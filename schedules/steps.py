@@ -10,8 +10,8 @@ from tvm_ops.schedules.x86.dot import PMADDWD, VPDPBUSD, VPDPWSSD, VPMADDWD
 from tvm_ops.targets import Cpu
 
 # By the feature that each needs, best first.
-_STEPS = {"avx512_vnni": VPDPBUSD, "avx2": VPMADDWD, "asimddp": SDOT}
-_PAIR_STEPS = {"avx512_vnni": VPDPWSSD, "avx2": VPMADDWD}
+_STEPS = {"avx512_vnni": VPDPBUSD, "avx_vnni": VPDPBUSD, "avx2": VPMADDWD, "asimddp": SDOT}
+_PAIR_STEPS = {"avx512_vnni": VPDPWSSD, "avx_vnni": VPDPWSSD, "avx2": VPMADDWD}
 _BASELINES = {"x86_64": PMADDWD, "aarch64": SMLAL}
 
 

@@ -58,6 +58,7 @@ _N1_EXTENSIONS = (
 # In llvm-mca's models, the order for a Neoverse N1 beats the generic one there, and suits smaller and larger cores.
 _N1 = "neoverse-n1", _N1_EXTENSIONS
 _NEON = Cpu("arm-neon", "aarch64", "generic", (), 16, 32, 32 * KIB, 512 * KIB, ("+neon",), tuned_for=_N1)
+_AVX2 = Cpu("x86-avx2", "x86_64", "x86-64-v3", _X86_64_V3, 32, 16, 32 * KIB, 512 * KIB)
 _AVX512_VNNI = Cpu("x86-avx512-vnni", "x86_64", "x86-64-v4", _VNNI, 64, 32, 32 * KIB, 1024 * KIB, ("+avx512vnni",))
 # Only AMD has the first, and it has had the second since Zen 5.
 _ZEN5_MARKS = ("sse4a", "avx512_vp2intersect")
@@ -69,7 +70,8 @@ CPUS = {
         replace(_AVX512_VNNI, name="x86-zen5", l1_bytes=48 * KIB, marks=_ZEN5_MARKS, has_spare_adders=True),
         _AVX512_VNNI,
         Cpu("x86-avx512", "x86_64", "x86-64-v4", _X86_64_V4, 64, 32, 32 * KIB, 1024 * KIB),
-        Cpu("x86-avx2", "x86_64", "x86-64-v3", _X86_64_V3, 32, 16, 32 * KIB, 512 * KIB),
+        replace(_AVX2, name="x86-avx2-vnni", features=(*_X86_64_V3, "avx_vnni"), llvm_features=("+avxvnni",)),
+        _AVX2,
         Cpu("x86-sse2", "x86_64", "x86-64", (), 16, 16, 32 * KIB, 256 * KIB),
         replace(_NEON, name="arm-neon-dotprod", features=("asimddp",), llvm_features=("+neon", "+dotprod")),
         _NEON,

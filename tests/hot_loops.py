@@ -51,7 +51,8 @@ class Loop:
 
     @property
     def instructions(self):
-        return [" ".join(line.split()) for line in self.lines if not line.strip().startswith(".")]
+        lines = (line.replace("{vex}", "").split() for line in self.lines)
+        return [" ".join(words) for words in lines if words and not words[0].startswith(".")]
 
     @property
     def multiplies(self):

@@ -17,6 +17,7 @@ from tests.support import assert_close, assert_matches, floats, make_model, requ
 from tvm_ops import emulation, targets
 from tvm_ops.cli import main
 from tvm_ops.runtime import artifact
+from tvm_ops.targets.host import runnable
 
 HOST = targets.host()
 # No CPU runs it, and its wider vectors pack weights in another way.
@@ -45,7 +46,7 @@ def test_each_x86_cpu_gets_the_best_that_it_runs(tmp_path):
     program = example_for(tmp_path, "x86-avx2,x86-sse2, x86-avx512")
     assert_picks("x86-avx2", program, "qemu-x86_64", "-cpu", "Haswell")
     assert_picks("x86-sse2", program, "qemu-x86_64", "-cpu", "qemu64")
-    assert_picks(HOST.name.removesuffix("-vnni"), program)
+    assert_picks(next(cpu.name for cpu in runnable() if cpu.name in ("x86-avx512", "x86-avx2", "x86-sse2")), program)
 
 
 def test_each_arm_core_gets_the_best_that_it_runs(tmp_path):

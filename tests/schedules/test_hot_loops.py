@@ -22,13 +22,14 @@ MULTIPLIES = {
     "x86-zen5": _x86("zmm", r"vfmadd\d+ps", "vpdp(busd|wssd)"),
     "x86-avx512-vnni": _x86("zmm", r"vfmadd\d+ps", "vpdp(busd|wssd)"),
     "x86-avx512": _x86("zmm", r"vfmadd\d+ps", "vpmaddwd"),
+    "x86-avx2-vnni": _x86("ymm", r"vfmadd\d+ps", "vpdp(busd|wssd)"),
     "x86-avx2": _x86("ymm", r"vfmadd\d+ps", "vpmaddwd"),
     "x86-sse2": _x86("xmm", "mulps", "pmaddwd"),
     "arm-neon-dotprod": _NEON | {"byte_tile": _SDOT, "byte_depthwise": r"sdot v\d+\.4s, v\d+\.16b, v\d+\.16b"},
     "arm-neon": _NEON | {"byte_tile": _SMLAL},
 }
 # These differ from the next target of their architecture only in their products of bytes, or in nests of their own.
-ONLY_BYTES = ("x86-zen5", "x86-avx512-vnni", "arm-neon-dotprod")
+ONLY_BYTES = ("x86-zen5", "x86-avx512-vnni", "x86-avx2-vnni", "arm-neon-dotprod")
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ SKYLAKE = f"{HASWELL} avx512f avx512bw avx512cd avx512dq avx512vl"
         ("x86_64", f"flags\t\t: {SKYLAKE} avx512_vnni sse4a", "x86-avx512-vnni"),
         ("x86_64", f"flags\t\t: {SKYLAKE} avx512_vnni sse4a avx512_vp2intersect", "x86-zen5"),
         ("x86_64", f"flags\t\t: {HASWELL} avx512f avx512cd", "x86-avx2"),
+        ("x86_64", f"flags\t\t: {HASWELL} avx_vnni", "x86-avx2-vnni"),
         ("x86_64", "flags\t\t: fpu sse4_2 avx", "x86-sse2"),
         ("aarch64", "Features\t: fp asimd", "arm-neon"),
         ("aarch64", "Features\t: fp asimd atomics fphp asimdhp asimdrdm asimddp", "arm-neon-dotprod"),

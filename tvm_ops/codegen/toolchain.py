@@ -45,8 +45,9 @@ def runtime_object(target: Cpu) -> bytes:
 
 
 def compile_c(text: str, included: dict[str, bytes], target: Cpu) -> bytes:
-    """An object file that may use all of the target's instructions."""
-    cpu = f"-mcpu={target.llvm_cpu.replace('-', '_')}{''.join(target.llvm_features)}"
+    """An object file that may use those of the target's instructions that all better targets have too."""
+    features = (feature for feature in target.llvm_features if feature != "+avxvnni")
+    cpu = f"-mcpu={target.llvm_cpu.replace('-', '_')}{''.join(features)}"
     flags = ("-O3", *_C_FLAGS, "-std=gnu11", "-fno-math-errno")
     with workshop({**included, "tvm_ops_unit.c": text.encode()}) as folder:
         return _zig(folder, "cc", *_for(target), cpu, *flags, "-c", "tvm_ops_unit.c")

@@ -15,6 +15,7 @@ int tvm_ops_cpu_has(const char *feature) {
   static const struct {
     const char *name;
     unsigned leaf, word, bit, state; /* The operating system must save `state` too. */
+    unsigned subleaf;
   } features[] = {
       {"sse4_2", 1, ECX, 20, 0},          {"popcnt", 1, ECX, 23, 0},
       {"movbe", 1, ECX, 22, 0},           {"abm", 0x80000001, ECX, 5, 0},
@@ -25,13 +26,15 @@ int tvm_ops_cpu_has(const char *feature) {
       {"avx512cd", 7, EBX, 28, ZMM_STATE}, {"avx512bw", 7, EBX, 30, ZMM_STATE},
       {"avx512vl", 7, EBX, 31, ZMM_STATE}, {"avx512_vnni", 7, ECX, 11, ZMM_STATE},
       {"sse4a", 0x80000001, ECX, 6, 0},   {"avx512_vp2intersect", 7, EDX, 8, ZMM_STATE},
+      {"avx_vnni", 7, EAX, 4, YMM_STATE, 1},
   };
   unsigned words[4], saved = 0, high;
   __cpuid(1, words[EAX], words[EBX], words[ECX], words[EDX]);
   if (words[ECX] >> OS_SAVES_STATE & 1) __asm__ volatile("xgetbv" : "=a"(saved), "=d"(high) : "c"(0));
   for (size_t index = 0; index < sizeof features / sizeof *features; index++) {
     if (strcmp(feature, features[index].name)) continue;
-    if (!__get_cpuid_count(features[index].leaf, 0, words + EAX, words + EBX, words + ECX, words + EDX)) return 0;
+    unsigned leaf = features[index].leaf, subleaf = features[index].subleaf; /* A missing subleaf reads as zeros. */
+    if (!__get_cpuid_count(leaf, subleaf, words + EAX, words + EBX, words + ECX, words + EDX)) return 0;
     return words[features[index].word] >> features[index].bit & 1 && !(features[index].state & ~saved);
   }
   return 0;
