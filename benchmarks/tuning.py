@@ -75,7 +75,7 @@ def gain(options):
 
 def recovery(options):
     """A log never holds what is slower than the default, so what the search found is the tuner's own measurement."""
-    yield "Model", "Poor", "Recovered", "Best known", "Recovered / best", "Candidates", "Seconds"
+    yield "Model", "Default", "Poor", "Recovered", "Best known", "Recovered / best", "Candidates", "Seconds"
     for path in options.models:
         feeds, log = dict(np.load(path.with_suffix(".npz"))), options.logs / f"{path.stem}.poor.jsonl"
         report, seconds = tune(path, feeds, log, options, start="poor")
@@ -83,7 +83,7 @@ def recovery(options):
         default, *tuned = race(path, feeds, [None, *known], options.threads)
         poor, found = (default * each / report.before_seconds for each in (report.start_seconds, report.found_seconds))
         best = min(default, found, *tuned)
-        yield path.stem, poor, found, best, found / best, report.measured, round(seconds)
+        yield path.stem, default, poor, found, best, found / best, report.measured, round(seconds)
 
 
 def random_layer(rng, number):

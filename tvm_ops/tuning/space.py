@@ -80,10 +80,11 @@ class Space:
 
 
 def _expectations(problem: Problem) -> dict[Implementation, float]:
+    default = strategy.choose(problem).implementation
     kinds = [kind for kind in strategy.implementations(problem.operator, problem.target) if not kind.validate(problem)]
-    costs = {each: each.cost(problem) for kind in kinds for each in kind.candidates(problem)}
+    costs = {each: max(each.cost(problem), 1) for kind in kinds for each in kind.candidates(problem)}
+    if math.isinf(least := costs[default]):
+        return {each: _FOR_A_LATER_IMPLEMENTATION * kinds.index(type(each)) for each in costs}
     # Beside an implementation with a cost model, those that serve any operator stand no chance.
-    if modelled := {each: max(cost, 1) for each, cost in costs.items() if math.isfinite(cost)}:
-        least, trust = min(modelled.values()), _TRUST_IN_GPU_COSTS if isinstance(problem.target, Gpu) else 1
-        return {each: trust * math.log(cost / least) for each, cost in modelled.items()}
-    return {each: _FOR_A_LATER_IMPLEMENTATION * kinds.index(type(each)) for each in costs}
+    trust = _TRUST_IN_GPU_COSTS if isinstance(problem.target, Gpu) else 1
+    return {each: trust * math.log(cost / least) for each, cost in costs.items() if math.isfinite(cost)}

@@ -31,8 +31,8 @@ static piped_model load(const char *path, size_t code_bytes, size_t weights_byte
   weights += -(uintptr_t)weights % HUGE_PAGE;
   if (weights_bytes >= HUGE_PAGE) madvise(weights, weights_bytes, MADV_HUGEPAGE);
   FILE *file = fopen(path, "rb");
-  if (!file || fread(code, 1, code_bytes, file) != code_bytes || fread(weights, 1, weights_bytes, file) != weights_bytes)
-    fail("cannot read the library");
+  if (!file || fread(code, 1, code_bytes, file) != code_bytes) fail("cannot read the library");
+  if (fread(weights, 1, weights_bytes, file) != weights_bytes) fail("cannot read the weights");
   fclose(file);
   /* It stays open, or the loader would take the next one's path for the same library. */
   int copy = syscall(SYS_memfd_create, "trial", 0);
