@@ -48,3 +48,8 @@ def test_a_mask_that_repeats_a_row_is_computed_for_that_row(shapes):
     check(body, inputs, **options)
     operators = [each for each in optimized(make_model(body, inputs, **options)) if each != "tvm_ops.Numbers"]
     assert operators == ["Where", "Neg", "Expand", "Add"]
+
+
+def test_an_operand_that_is_never_broadcast_keeps_its_other_sizes():
+    inputs = {"x": floats(1), "slope": floats(1, 1, 5)}
+    check("e = Expand(x, shape) y = PRelu(e, slope)", inputs, shape=ints(2, 3, 5))

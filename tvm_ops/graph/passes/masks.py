@@ -34,13 +34,25 @@ def broadcast_last(node: ir.Node, op: Builder) -> ir.Value | None:
     """Elementwise work on a repeated row is done once. The copies stay a view, which attention reads as one row."""
     if support.pattern_of(node) != Pattern.ELEMENTWISE or len(node.outputs) != 1:
         return None
-    inputs = [expand.inputs[0] if (expand := made_by(each, "Expand")) else each for each in node.inputs]
-    shapes = [values.info(each).shape for each in inputs if each is not None]
-    for axis, size in enumerate(reversed(values.info(node.outputs[0]).shape), 1):
-        is_repeated = all(len(shape) < axis or dims.is_constant(shape[-axis], 1) for shape in shapes)
-        if is_repeated and not dims.is_constant(size, 1):
-            return _broadcast(op, repeated(op, node, inputs), node)
-    return None
+    sources = {
+        each: expand.inputs[0] if (expand := made_by(each, "Expand")) else each for each in values.operands(node)
+    }
+    shapes, full = [values.info(each).shape for each in sources.values()], values.info(node.outputs[0]).shape
+    copied = [
+        axis
+        for axis, size in enumerate(full, -len(full))
+        if not dims.is_constant(size, 1) and all(len(own) < -axis or dims.is_constant(own[axis], 1) for own in shapes)
+    ]
+    if not copied:
+        return None
+
+    def one_copy(x: ir.Value) -> ir.Value | None:
+        """It keeps its other sizes, since not every operator broadcasts every operand."""
+        own = values.info(x).shape
+        shape = [1 if axis in copied else size for axis, size in enumerate(own, -len(own))]
+        return sources[x] if dims.same_shape(values.info(sources[x]).shape, shape) else op("Expand", sources[x], shape)
+
+    return _broadcast(op, repeated(op, node, [each and one_copy(each) for each in node.inputs]), node)
 
 
 def _broadcast(op: Builder, x: ir.Value, node: ir.Node) -> ir.Value:
