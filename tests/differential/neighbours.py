@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.differential import images, operators, patterns, quantized
-from tests.differential.draft import require
+from tests.differential.draft import code_of, require
 
 _ELEMENTWISE = operators.binary, operators.binary, operators.unary, operators.activation, operators.where
 
@@ -65,6 +65,48 @@ def pointwise_beside_mixing(g, x):
     return _pointwise(g, y, g.size(17))
 
 
+def work_on_copies(g, x):
+    shape = [g.size(9) if size == 1 else size for size in (1, *x.shape)]
+    copies = g.op("Expand", x, shape)
+    if g.chance(0.3):
+        return g.op("PRelu", copies, g.operand(g.broadcasting(shape), x.dtype))
+    return g.choice(*_ELEMENTWISE, operators.cast, quantized.snapped)(g, copies)
+
+
+def idle_mask(g, x):
+    """All of a constant's elements, or all but one, change nothing."""
+    mask = np.full(g.broadcasting(g.choice(x.shape, (2, *x.shape))), g.chance(0.7))
+    mask.flat[:1] ^= g.near(False, True)
+    if x.dtype == bool:
+        return g.either(g.choice("And", "Or"), x, mask)
+    if g.chance(0.5):
+        return g.either("Mul", x, mask.astype(x.dtype))
+    return g.op("Where", mask, x, g.operand(g.broadcasting(x.shape), x.dtype))
+
+
+def one_hot_product(g, x):
+    require(x.ndim and x.dtype.kind == "f")
+    classes = g.size(9)
+    indices = g.input(g.rng.integers(-classes - 1, classes + 2, x.shape[:-1]))
+    if g.chance(0.5):
+        pair = np.array(g.near([0, 1], [1, 0], [0, 2]), np.float32)
+        rows = g.op("OneHot", indices, np.array(classes), pair, axis=g.near(-1, 0))
+    else:
+        rows = g.either("Equal", g.op("Unsqueeze", indices, axes=[-1]), np.arange(classes) + g.near(0, 1))
+    matrix = g.array([classes, x.shape[-1]], x.dtype)
+    matrix.flat[:1] = g.near(1, np.inf)
+    return g.either("Add", x, g.op("MatMul", g.op("Cast", rows, to=code_of(x.dtype)), matrix))
+
+
+def projections(g, x):
+    require(x.ndim and x.dtype.kind == "f")
+    for _ in range(g.between(2, 3)):
+        y = g.op("MatMul", x, g.given(g.array([x.shape[-1], columns := g.size()], x.dtype), 0.1))
+        y = g.either("Add", y, g.array(g.near([columns], [1]), x.dtype)) if g.chance(0.5) else y
+        y = g.near(operators.reshape, operators.unary)(g, y)
+    return y
+
+
 def quantized_join(g, x):
     """A residual sum or a concatenation, with a product as one of its parts."""
     y = quantized.snapped(g, g.choice(quantized.convolution, quantized.matmul)(g, x))
@@ -75,5 +117,5 @@ def quantized_join(g, x):
 
 STEPS = {
     cut_after_an_anchor: 6, reshape_after_an_anchor: 4, axes_after_a_convolution: 8, image_of_tokens: 2,
-    pointwise_beside_mixing: 8, quantized_join: 2,
+    pointwise_beside_mixing: 8, quantized_join: 2, work_on_copies: 4, idle_mask: 2, one_hot_product: 2, projections: 2,
 }  # fmt: skip

@@ -203,7 +203,7 @@ def gemm(g, x):
 
 
 def einsum(g, x):
-    require(2 <= x.ndim <= 4)
+    require(2 <= x.ndim <= 4 and x.size)  # onnxruntime crashes on an empty operand.
     left = "abcd"[: x.ndim]
     sizes = dict(zip(left, x.shape)) | {"e": g.size()}
     right = "".join(g.rng.permutation(list(sizes))[: g.between(1, 3)])

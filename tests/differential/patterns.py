@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from tests.differential.draft import require
+from tests.differential.operators import factors
 
 
 def _times(g, x, number):
@@ -83,18 +84,32 @@ def norm(g, x):
     return g.op("Div", *g.near((_same(g, x), root), (root, x)))
 
 
+def _shared_heads(g, batch, length, width, dtype):
+    """Keys or values of which each head is repeated for a group of queries."""
+    groups = factors(batch[1])[-2] if g.chance(0.8) else 1
+    shape = [batch[0], groups, batch[1] // groups, length, width]
+    repeated = g.near(2, 1)
+    rows = g.operand([1 if axis == repeated else size for axis, size in enumerate(shape)], dtype)
+    return g.op("Reshape", g.op("Expand", rows, shape), [*batch, length, width])
+
+
 def attention(g, queries):
-    require(queries.dtype.kind == "f" and 2 <= queries.ndim <= 5)
+    require(queries.dtype.kind == "f" and 2 <= queries.ndim <= 5 and all(queries.shape[:-2]))
     *batch, _, depth = queries.shape
     length, dtype, rank = g.size(), queries.dtype, queries.ndim
 
     def heads():
         return g.choice(batch, batch, batch, g.broadcasting(batch))
 
-    if g.chance(0.5):
+    shares = rank == 4 and g.chance(0.4)
+
+    def rows(outer, width):
+        return _shared_heads(g, batch, length, width, dtype) if shares else g.operand([*outer, length, width], dtype)
+
+    if g.chance(0.5) and not shares:
         keys = g.operand([*heads(), depth, length], dtype)
     else:
-        keys = g.op("Transpose", g.operand([*batch, length, depth], dtype), perm=[*range(rank - 2), rank - 1, rank - 2])
+        keys = g.op("Transpose", rows(batch, depth), perm=[*range(rank - 2), rank - 1, rank - 2])
     scores = g.op("MatMul", _times(g, queries, 0.5) if g.chance(0.2) else queries, keys)
     if g.chance(0.6):
         scores = _times(g, scores, g.near(0.25, -0.25, 1e-5))
@@ -108,7 +123,7 @@ def attention(g, queries):
     weights = g.op(g.near("Softmax", "LogSoftmax"), scores, axis=g.near(-1, -2))
     if g.chance(0.2):
         weights = g.op("Where", g.op("IsNaN", weights), g.number(g.near(0, 1), weights), weights)
-    return g.op("MatMul", weights, g.operand([*heads(), length, g.size()], dtype))
+    return g.op("MatMul", weights, rows(heads(), g.size()))
 
 
 STEPS = {gelu: 2, swish: 3, norm: 4, attention: 4}

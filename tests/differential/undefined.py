@@ -28,6 +28,11 @@ def _nan_has_no_order(x, *_, **__):
     return np.isnan(x).any()
 
 
+@_rule("Sign")
+def _nan_has_no_sign(x):
+    return np.isnan(x).any()
+
+
 @_rule("DynamicQuantizeLinear")
 def _no_scale_fits(x):
     return not np.isfinite(x).all() or not x.any()

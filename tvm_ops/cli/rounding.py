@@ -45,11 +45,13 @@ _SUMS = _names(
     QLinearAdd QLinearAveragePool QLinearConcat QLinearConv QLinearGlobalAveragePool QLinearMatMul QLinearMul
     ReduceLogSum ReduceMean ReduceSum Softmax Sub Sum"""
 )
+# By default these compute in float32, even on float64.
+_STASHING = _names("GroupNormalization LayerNormalization RMSNormalization")
 # Winograd's transforms and interpolation mix neighbours, so the error is relative to the largest of those.
 _MIXING = {"Conv": 4.0, "Resize": 1.0}
 # onnxruntime's error in these is relative to 1, however small the result.
 _CURVES = _names(
-    """Celu Cos Elu Erf Gelu HardSigmoid HardSwish LogSoftmax Mish ReduceLogSumExp Selu Sigmoid Sin Softmax Softplus
+    """Celu Cos Elu Erf Gelu HardSigmoid HardSwish LogSoftmax Mish ReduceLogSumExp Selu Sigmoid Sin Softplus
     Swish Tanh"""
 )
 
@@ -153,12 +155,15 @@ class _Noise:
         op, number, found = self._op, self._number, self._noise_of(value)
         assert found is not None
         dtype, size = found[0], 0.0 if producer in _EXACT else max(found[1], self._least)
+        size = max(size, NOISE["tensor(float)"][1]) if producer in _STASHING else size
         x = op("Cast", value, to=ir.DataType.DOUBLE)
         factor = op("Add", number(1.0), op("Mul", drawn := self._drawn(x), number(size)))
         # The standard seldom says which of the two zeros a node gives.
         noisy = op("Mul", x, op("Where", op("Cast", x, to=ir.DataType.BOOL), factor, op("Sign", drawn)))
         if producer in _CURVES:
             noisy = op("Add", noisy, op("Mul", self._drawn(x), number(size / 4)))
+        if producer == "Softmax":  # One engine or the other takes what is below the least normal float as 0.
+            noisy = op("Add", noisy, op("Mul", self._drawn(x), number(2.0**-120)))
         if producer in _MIXING:
             sizes = op("Where", op("Less", op("Abs", x), number(np.inf)), op("Abs", x), number(0.0))
             share = number(_MIXING[producer] * size if dtype == ir.DataType.FLOAT else size)
