@@ -1,11 +1,15 @@
 """Which steps a CPU takes in its inner loops."""
 
-from tvm import tirx
+import tvm_ffi
+from tvm import ir, tirx
 
+from tvm_ops.expr.intrinsics import BYTE_INDEX
+from tvm_ops.expr.walk import Expr, dtype_of, is_call
 from tvm_ops.schedules.arm.by_element import load_scalars_together
 from tvm_ops.schedules.arm.dot import SDOT, SMLAL
 from tvm_ops.schedules.cpu.dot import Step, lower_dots, lower_words
 from tvm_ops.schedules.cpu.interleave import lower_interleaving
+from tvm_ops.schedules.x86 import tables
 from tvm_ops.schedules.x86.dot import PMADDWD, VPDPBUSD, VPDPWSSD, VPMADDWD
 from tvm_ops.targets import Cpu
 
@@ -30,7 +34,19 @@ def _best(steps: dict[str, Step], cpu: Cpu) -> Step:
 
 def lower_steps(body: tirx.Stmt, cpu: Cpu) -> tirx.Stmt:
     """Put in the instruction set's own steps, once loops are vectors and before they are unrolled."""
-    body = lower_interleaving(lower_words(body))
+    body = _lower_tables(lower_interleaving(lower_words(body)), cpu)
     return lower_dots(
         load_scalars_together(body) if cpu.multiplies_by_element else body, step_of(cpu), pair_step_of(cpu)
     )
+
+
+def _lower_tables(body: tirx.Stmt, cpu: Cpu) -> tirx.Stmt:
+    def lower(load: Expr) -> Expr:
+        (index,) = load.indices
+        if not is_call(index, BYTE_INDEX):
+            return load
+        if "avx512f" in cpu.features and index.ty.dtype.lanes % tables.LANES == 0:
+            return tables.look_up(load.source, index.args[0])
+        return load.source[index.args[0].astype(dtype_of(index))]
+
+    return tvm_ffi.structural_map(body, (ir.TensorLoad, lower))

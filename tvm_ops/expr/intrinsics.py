@@ -33,6 +33,8 @@ def declare(name: str, effect: Any = tirx.CallEffectKind.Pure) -> str:
 
 CHECKED = declare("checked")
 MATH = declare("math")
+BYTE_INDEX = declare("byte_index")  # A uint8 as the index of a table of bytes that has all 256 entries.
+ir.register_op_attr(BYTE_INDEX, "TVectorizable", True)
 # TVM looks into the value of a name only if that is pure.
 _OPAQUE = declare("opaque", tirx.CallEffectKind.ReadState)
 _CAST = declare("cast")

@@ -20,8 +20,8 @@ def passes(graph: ir.Graph, evaluate: Evaluator, for_gpu: bool = False) -> Itera
     inference.symbols.resolve_graph(graph)
     yield "inference"
     for name, rules in PASSES.items():
-        if for_gpu and name == "widen":
-            continue  # Tensor cores take float16 as it is.
+        if for_gpu and name in ("widen", "tables"):
+            continue  # Tensor cores take float16 as it is, and a GPU has instructions for the math functions.
         try:
             rewrite.apply_rules(graph, inference, rules)
         except Exception as error:

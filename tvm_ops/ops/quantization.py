@@ -6,11 +6,11 @@ import ml_dtypes
 from tvm import tirx
 
 from tvm_ops.expr import dtypes
-from tvm_ops.expr.intrinsics import cast
+from tvm_ops.expr.intrinsics import BYTE_INDEX, call, cast
 from tvm_ops.expr.walk import Expr, Tensor, dtype_of
 from tvm_ops.ops import reducers
 from tvm_ops.ops.broadcast import elementwise
-from tvm_ops.ops.build import compute, element_type, like, replaced, scalar, shape_of, typed
+from tvm_ops.ops.build import compute, element_type, like, replaced, require_shape, scalar, shape_of, typed
 from tvm_ops.ops.cast import converted
 from tvm_ops.ops.convolution import convolved
 from tvm_ops.ops.matmul import matmul
@@ -100,6 +100,13 @@ def flip_sign(x: Tensor) -> Tensor:
     """int8 plus 128 as uint8, or uint8 minus 128 as int8."""
     other = "uint8" if dtype_of(x) == "int8" else "int8"
     return elementwise(lambda v: (v.astype("uint8") ^ tirx.const(0x80, "uint8")).astype(other), x)
+
+
+@operator("LookUp", Pattern.ELEMENTWISE, domain=DIALECT)
+def look_up(x: Tensor, table: Tensor) -> Tensor:
+    """The table does not broadcast, so this is made only after the passes that move elementwise operators."""
+    require_shape(table, "the table", [256])
+    return elementwise(lambda v: table(call("int64", BYTE_INDEX, v)), x)
 
 
 def _widened(x: Tensor) -> Tensor:

@@ -99,3 +99,27 @@ def test_what_integers_cannot_compute_stays_in_floats(depth, attributes, scales)
     body = f"f = DequantizeLinear(x, s) k = DequantizeLinear{attributes}(w, t) y = MatMul(f, k)"
     weights = {"s": np.float32(0.5), "w": np.ones((depth, 2), np.int8), "t": floats(*scales)}
     assert "MatMul" in optimized(make_model(body, {"x": np.ones((2, depth), np.uint8)}, **weights))
+
+
+@pytest.mark.parametrize("target", ["host", "x86-sse2" if targets.host().architecture == "x86_64" else "arm-neon"])
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_a_function_of_one_byte_is_a_table(dtype, target):
+    """After a product and alone, on every byte. A second tensor, or a constant for each channel, rules a table out."""
+    net = Network(dtype)
+    x = net.requantized("x", 1 / 32)
+
+    def swish(x, scale):
+        gate = net.requantized(net.node("Sigmoid", x), 1 / 256, 0)
+        return net.requantized(net.node("Mul", x, gate), scale, 9)
+
+    alone = swish(x, 1 / 64)
+    fused = swish(net.requantized(net.layer("Conv", x, 1 / 32, 40, 16, 1, 1), 1 / 16), 1 / 32)
+    scaled = net.node("Mul", x, net.constant(np.float32(2.0 ** np.arange(-8, 8)).reshape(16, 1, 1)))
+    others = [net.requantized(net.node("Floor", each), 1 / 2) for each in (scaled, net.node("Add", x, alone))]
+    outputs, image = (
+        ", ".join([alone, fused, *others]),
+        np.float32(np.arange(16 * 35).reshape(1, 16, 5, 7) % 256 - 121) / 32,
+    )
+    net.check(image, outputs, target=target)
+    left = optimized(make_model("\n".join(net.lines), {"x": image}, outputs, **net.weights))
+    assert (left.count("tvm_ops.LookUp"), left.count("Sigmoid"), left.count("Floor")) == (2, 0, 2)

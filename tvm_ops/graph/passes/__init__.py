@@ -15,6 +15,7 @@ from tvm_ops.graph.passes import (
     quantized,
     reshapes,
     scales,
+    tables,
     unread,
 )
 from tvm_ops.graph.rewrite import Rule
@@ -38,4 +39,5 @@ PASSES: dict[str, list[Rule]] = {
     "projections": projections.RULES,
     "reshapes": reshapes.RULES,
     "widen": halves.LAST_RULES,
+    "tables": tables.RULES,
 }
