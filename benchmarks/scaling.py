@@ -65,6 +65,7 @@ def cpu_seconds():
 
 
 def measure(graph, nodes, cache):
+    cache.mkdir(exist_ok=True)
     os.environ["TVM_OPS_CACHE"] = str(cache)
     model, compile_ = GRAPHS[graph](nodes), tvm_ops.compile
     start = cpu_seconds()

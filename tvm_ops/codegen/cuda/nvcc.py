@@ -21,7 +21,7 @@ def find() -> str:
     folders = [*home, *os.get_exec_path(), *wheels, "/usr/local/cuda/bin"]
     if not (found := shutil.which("nvcc", path=os.pathsep.join(folders))):
         raise Error(
-            "compiling for a GPU needs nvcc, and none was found; run `pip install 'tvm-ops[cuda]'`, or install the CUDA"
+            "compiling for a GPU needs nvcc, and none was found; install the extra tvm-ops[cuda], or install the CUDA"
             " toolkit and set CUDA_HOME"
         )
     return found
