@@ -66,6 +66,7 @@ def test_an_interrupted_run_is_resumed(offer, log_path, monkeypatch):
     assert "tuned" not in reasons(build(MODEL, tuning_log=log_path))[0]
     tvm_ops.tune(MODEL, log_path)
     assert statuses(log_path)[2:] == [("fast", "confirmed"), ("fast", "chosen")]
+    monkeypatch.setattr(campaign, "_LEAST_SHARE", 2)
     again = tvm_ops.tune(MODEL, log_path)
     assert (again.measured, again.rows[0].is_changed, len(statuses(log_path))) == (0, True, 4)
 

@@ -34,25 +34,36 @@ _MOST_BYTES = 2 << 30
 
 
 class Campaign:
-    def __init__(self, trials: Trials, lab: Lab, default: Trial, inputs: Sequence[Array], tuning_log: StrPath) -> None:
+    def __init__(
+        self,
+        trials: Trials,
+        lab: Lab,
+        default: Trial,
+        inputs: Sequence[Array],
+        tuning_log: StrPath,
+        earlier: Iterable[Record],
+    ) -> None:
         self._trials, self._lab, self._default, self._log = trials, lab, default, tuning_log
         lab.model_seconds = float(lab.times([[default]], 1, by_kernel=False)[0][0].min())
         self._workloads = survey(default, lab.times([[default]], 1, by_kernel=True)[0][0])
         self._machine = Machine.of(trials.target, lab.devices.report(), lab.threads)
         self._total = sum(each.seconds for each in self._workloads.values())
         self._defaults = {name: trials.default_of(each.origin) for name, each in self._workloads.items()}
+        self._earlier = [record for record in earlier if record.machine == self._machine]
+        # However small it is, what the log decides must be part of the last comparison.
+        decided = {record.workload for record in standing(self._earlier)}
         self._searches = {
             name: self._search_of(each)
             for name, each in self._workloads.items()
-            if each.seconds >= _LEAST_SHARE * self._total and can_be_probed(each.origin, default)
+            if (each.seconds >= _LEAST_SHARE * self._total or name in decided) and can_be_probed(each.origin, default)
         }
         shapes = zip((port.info.shape for port in default.program.inputs), (array.shape for array in inputs))
         sizes = {size: given for pair in shapes for size, given in zip(*pair) if not isinstance(size, int)}
         self._experiments = Experiments(trials, lab, default, self._workloads, sizes)
         self._outcomes: dict[Candidate, str] = {}
 
-    def run(self, earlier: Iterable[Record], clock: Clock, starts_poor: bool) -> Report:
-        logged = self._resume([record for record in earlier if record.machine == self._machine])
+    def run(self, clock: Clock, starts_poor: bool) -> Report:
+        logged = self._resume()
         start = self._start_poor() if starts_poor else {}
         finale = Finale(self._lab, self._experiments, self._default, clock)
         reserve = finale.seconds
@@ -77,9 +88,9 @@ class Campaign:
         assert default is not None
         return Search(space, default)
 
-    def _resume(self, records: list[Record]) -> Settings:
+    def _resume(self) -> Settings:
         """Returns what compiling with the log has chosen so far."""
-        records = [record for record in records if record.workload in self._searches]
+        records = [record for record in self._earlier if record.workload in self._searches]
         if unfit := sum(not self._searches[record.workload].learn(record) for record in records):
             log.notice("skipping %d of the records in %s, whose knobs are no longer offered", unfit, self._log)
         # They were right for the compiler of their day.
@@ -148,7 +159,8 @@ class Campaign:
         search, status = self._searches[candidate.workload], Status.TIMED
         ratio = float(np.median(outcome.after / outcome.before))
         if runs := search.runs_of(candidate.setting):
-            # What the following kernels gain or lose is too noisy to rank by, and so counts only in a rerun.
+            # What the following kernels gain or lose is too noisy to rank by, and so counts only in a rerun. It may
+            # exceed a small kernel's own time, hence the bound.
             ratio = max(1 - float(np.median(outcome.saved / outcome.before)), ratio / 2)
             status = Status.CONFIRMED if verdict.wins_again(outcome, runs) else status
         seconds = float(np.median(outcome.after)) / self._workloads[candidate.workload].count

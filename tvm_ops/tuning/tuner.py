@@ -78,8 +78,9 @@ def tune(
             arrays = signature.arrays(samples.random(signature.inputs, {}, {}) if inputs is None else inputs)
             signature.check_shapes([array.shape for array in arrays])
             try:
-                campaign = Campaign(trials, Lab(devices, cpu, folder, arrays, threads), default, arrays, tuning_log)
-                return campaign.run(earlier, clock, starts_poor=start == "poor")
+                lab = Lab(devices, cpu, folder, arrays, threads)
+                campaign = Campaign(trials, lab, default, arrays, tuning_log, earlier)
+                return campaign.run(clock, starts_poor=start == "poor")
             except Failure as failure:
                 raise Error(f"the model fails on the device that is to time it: {failure}") from failure
 
