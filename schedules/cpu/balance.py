@@ -18,13 +18,14 @@ from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.walk import Expr, Tensor
 from tvm_ops.ops.build import compute, literal, select
 from tvm_ops.ops.reducers import SUM, over
+from tvm_ops.schedules import markers
 from tvm_ops.schedules.cpu.lanes import schedule_sum_of_lanes, sum_of_lanes
 from tvm_ops.schedules.cpu.loops import Loop, Schedule, extent_of, keep_in_registers, loops_of
 from tvm_ops.schedules.problem import Operand, Problem
 
 Floats = NDArray[np.float32]
 
-ROWS = "rows"
+_ROWS = "rows"
 _SMALLEST_DEPTH_SCALE = 2.0**-60
 # Elements that are not 0 add this to their row's energy. So only a row of zeros has none, however squares underflow.
 _TRACE = 2.0**-126
@@ -147,27 +148,29 @@ def _inverse(scales: NDArray[Any]) -> NDArray[Any]:
     return np.where(scales != 0, 1 / scales, 0)
 
 
-def balanced_rows(
-    weights: Weights, shape: Sequence[Dim], left: Callable[..., Expr], finish: Callable[..., Expr]
-) -> Tensor:
-    """By (group, chunk, row in the group, third, lane), which is the order in which a tile reads them.
+def balanced_rows(weights: Weights, shape: Sequence[Dim], left: Callable[..., Expr]) -> Tensor:
+    """For rows by (tile indices..., row in the tile), a tensor by (tile indices..., chunk, row, third, lane).
 
-    `left(group, row, vector, offset)` is an element of a row, and `finish(indices, value)` may store a result.
+    That is the order in which a tile reads them. `left(tile indices, row, vector, offset)` is an element of a row.
     One more chunk follows. Its first third holds the sum of the products of the row's pairs, and its second the row's
-    scale, which is NaN where float32 has not the range to find it.
+    scale. A check fails where float32 has not the range to find that.
     """
-    (groups, height), chunks, lanes = shape, weights.chunks, weights.chunks.lanes
+    (*tiles, height), chunks, lanes = shape, weights.chunks, weights.chunks.lanes
 
-    def weighted(group: Expr, row: Expr, chunk: Expr, third: Dim, lane: Expr) -> Expr:
+    def source(tile: Sequence[Expr], row: Dim, chunk: Expr, third: Dim, lane: Dim) -> Expr:
         is_last = chunk >= chunks.whole if chunks.rest else False
         vector = dims.choose(is_last, 0, chunks.rest // lanes + 3 * chunk + third)
-        offset = dims.choose(is_last, third * chunks.last_steps, chunks.rest % lanes)
-        return left(group, row, vector, offset + lane) * weights.row_factors(chunk, third, lane)
+        return left(tile, row, vector, dims.choose(is_last, third * chunks.last_steps, chunks.rest % lanes) + lane)
+
+    def weighted(tile: Sequence[Expr], row: Expr, *k: Dim) -> Expr:
+        return source(tile, row, *k) * weights.row_factors(*k)
 
     def total(name: str, term: Callable[..., Expr]) -> Callable[..., Expr]:
-        def partial(group: Expr, row: Expr, lane: Expr) -> Expr:
+        def partial(*indices: Expr) -> Expr:
+            *tile, row, lane = indices
+
             def of_chunk(chunk: Expr) -> Expr:
-                return intrinsics.shield(term(*(weighted(group, row, chunk, third, lane) for third in range(3))))
+                return intrinsics.shield(term(*(weighted(tile, row, chunk, third, lane) for third in range(3))))
 
             return over(SUM, [chunks.count], of_chunk)
 
@@ -180,21 +183,21 @@ def balanced_rows(
     energy = compute(shape, total("squares", squares), "energy")
     pairs = total("pairs", lambda x, y, _: x * y)
 
-    def scale(*i: Expr) -> Expr:
-        in_range = tirx.all(energy(*i) > _LEAST_ENERGY, energy(*i) < literal(math.inf, "float32"))
-        found = _power_of_two(_root_exponent(energy(*i), chunks.length))
-        return intrinsics.shield(select(in_range, found, select(energy(*i) == 0, energy(*i), math.nan)))
+    def scale(energy: Expr) -> Expr:
+        in_range = tirx.any(energy == 0, tirx.all(energy > _LEAST_ENERGY, energy < literal(math.inf, "float32")))
+        found = select(energy == 0, 0, _power_of_two(_root_exponent(energy, chunks.length)))
+        return intrinsics.shield(intrinsics.checked(in_range, found, "a row cannot be balanced"))
 
-    def inverse(*i: Expr) -> Expr:
-        return _power_of_two(2 * _EXPONENT_BIAS - _root_exponent(energy(*i), chunks.length))
+    def element(*indices: Expr) -> Expr:
+        *tile, chunk, row, third, lane = indices
+        factor = _power_of_two(2 * _EXPONENT_BIAS - _root_exponent(energy(*tile, row), chunks.length))
+        extras = select(third == 0, intrinsics.shield(pairs(*tile, row) * factor * factor), scale(energy(*tile, row)))
+        scaled = intrinsics.shield(weighted(tile, row, chunk, third, lane) * factor)
+        # Nothing hides the wait for the next tile's rows, as the multiplications of a plain product would.
+        scaled = markers.prefetch(scaled, source(tile, row + height, chunk, third, 0))
+        return tirx.if_then_else(chunk < chunks.count, scaled, extras)
 
-    def element(group: Expr, chunk: Expr, row: Expr, third: Expr, lane: Expr) -> Expr:
-        factor = inverse(group, row)
-        extras = select(third == 0, intrinsics.shield(pairs(group, row) * factor * factor), scale(group, row))
-        scaled = intrinsics.shield(weighted(group, row, chunk, third, lane) * factor)
-        return finish([group, chunk, row, third, lane], tirx.if_then_else(chunk < chunks.count, scaled, extras))
-
-    return compute([groups, chunks.count + 1, height, 3, lanes], element, ROWS)
+    return compute([*tiles, chunks.count + 1, height, 3, lanes], element, _ROWS)
 
 
 def _bits(value: Expr) -> Expr:
@@ -210,9 +213,8 @@ def _power_of_two(biased_exponent: Expr) -> Expr:
     return tirx.reinterpret("float32", biased_exponent << _MANTISSA_BITS)
 
 
-def schedule_balanced_rows(sch: Schedule, group: Loop, loops: Sequence[Loop]) -> None:
-    """`loops` are those of the last stage, under the loop over groups."""
-    chunk, row, third, lane = loops[-4:]
+def schedule_balanced_rows(sch: Schedule, at: Loop) -> None:
+    *_, group, chunk, row, third, lane = loops_of(sch, _ROWS, at)
     sch.reorder(row, chunk)
     keep_in_registers(sch, [third, lane])
     if extent_of(sch, chunk) <= _LONGEST_UNROLLED_ROW:

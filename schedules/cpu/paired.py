@@ -9,27 +9,29 @@ multiply-add. With a plain third product, a core with two units of each kind fin
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 from tvm import tirx
 
 from tvm_ops.expr import dims, intrinsics
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.walk import Expr, Tensor
-from tvm_ops.ops.build import at, compute, literal, select
-from tvm_ops.schedules.cpu.balance import ROWS, Chunks, Weights, balanced_rows, schedule_balanced_rows
+from tvm_ops.ops.build import at, literal, select
+from tvm_ops.schedules.cpu.balance import Chunks, Weights, balanced_rows, schedule_balanced_rows
 from tvm_ops.schedules.cpu.convolution import DirectConvolution
-from tvm_ops.schedules.cpu.loops import Schedule, loops_of, run_in_parallel
+from tvm_ops.schedules.cpu.loops import Schedule
 from tvm_ops.schedules.cpu.matmul import MatMul
 from tvm_ops.schedules.cpu.product import Factors, Grid, Product, Sizes
-from tvm_ops.schedules.cpu.tile import FMAS_PER_CYCLE, Panels, Tile, Visit
+from tvm_ops.schedules.cpu.tile import DRAM_BYTES_PER_CYCLE, FMAS_PER_CYCLE, Panels, Tile, Visit
 from tvm_ops.schedules.problem import Problem
 from tvm_ops.targets import Cpu
 
 # Two scalars, and two sums of a scalar and a vector.
 _OPERANDS_IN_FLIGHT = 4
-_CYCLES_TO_BALANCE_A_VECTOR, _CYCLES_TO_BALANCE_A_ROW = 4, 60
-_CYCLES_OF_A_BARRIER = 10_000
+_CYCLES_TO_BALANCE_A_VECTOR, _CYCLES_TO_BALANCE_A_ROW = 4, 70
+# So many rows take longer to multiply than their weights take to stream from memory.
+_ROWS_PER_STREAM = 104
+_UNHIDDEN_LOADING = 0.35
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Paired(Product):
     """The identity adds activations to weights, so it runs on a balanced copy of each row.
 
     It would turn an infinity into NaN. If a row has one, or is beyond balancing, the layer runs again plainly.
-    With blocks of one tile, a task balances its own rows. Otherwise a nest before this one balances all.
+    Each thread that works on a block balances its rows: that is cheaper than fetching them from another core.
     """
 
     unroll: int = field(default=2, kw_only=True)  # The two phases of a step.
@@ -77,12 +79,26 @@ class Paired(Product):
         return (tile for tile in super().tiles(cpu, sizes) if (tile.rows + 2) * tile.vectors <= spare)
 
     @classmethod
+    def candidates(cls, problem: Problem) -> Iterator[Self]:
+        """Threads that split a block each balance all of it, so they rather take a block each."""
+        depth = math.prod(cls.sizes(problem).depth)
+        most_rows = max(_ROWS_PER_STREAM, problem.target.l2_bytes // 2 // (4 * depth))
+        for each in super().candidates(problem):
+            block, halves_from = math.ceil(most_rows / each.tile.rows), min(each.halves_from or 0, _ROWS_PER_STREAM)
+            yield each if each.block == 1 else replace(each, block=block, halves_from=halves_from)
+
+    @classmethod
     def slab_counts(cls, sizes: Sizes) -> list[int]:
         """These divide a whole number of chunks, so the last chunk has room for the steps that even them out."""
         return [1, 2, 4]
 
     def alternatives(self, problem: Problem) -> Mapping[str, Sequence[Any]]:
         return {**super().alternatives(problem), "unroll": ()}
+
+    def cost(self, problem: Problem) -> float:
+        """Its busier loop hides less of the weights' loading than a plain one."""
+        _, _, columns, depth = self.sizes(problem).estimates()
+        return super().cost(problem) + _UNHIDDEN_LOADING * 4 * columns * depth / DRAM_BYTES_PER_CYCLE
 
     def cycles(self, cpu: Cpu, rows: int, columns: int, depth: int) -> float:
         tile = self.tile
@@ -92,8 +108,7 @@ class Paired(Product):
         step = max(arithmetic, 2 * loads / 3, 8) + 0.06 * loads + 0.12 * tile.vectors**2
         balancing = rows * (depth / cpu.lanes * _CYCLES_TO_BALANCE_A_VECTOR + _CYCLES_TO_BALANCE_A_ROW)
         tiles = math.ceil(rows / tile.rows) * math.ceil(columns / tile.columns)
-        waiting = _CYCLES_OF_A_BARRIER if self.block > 1 else 0
-        return tiles * (math.ceil(depth / 3) * step + 2 * sums + 20) + balancing + waiting
+        return tiles * (math.ceil(depth / 3) * step + 2 * sums + 20) + balancing
 
     def emit(self, problem: Problem) -> None:
         plain, sizes = self.factors(problem), self.sizes(problem)
@@ -107,29 +122,24 @@ class Paired(Product):
             self, tile=replace(self.tile, rows=min(self.tile.rows, 2)), block=1, halves_from=None, slabs=1, unroll=1
         )
         for product, grid in self.parts(problem):
-            rows = product._rows(problem, grid, weights, plain)
+            rows = product._rows(grid, weights, plain)
             problem.add(product._paired_nest(grid, factors, weights, rows), product._schedule_pairs, product)
             with problem.retrying():
                 nest = retry.nest(retry.grid(sizes), replace(plain, right=_Original(weights, sizes.depth)))
                 problem.add(nest, retry.schedule, f"plain {retry.tile}")
 
-    def _rows(self, problem: Problem, grid: Grid, weights: Weights, plain: Factors) -> Callable[..., Expr]:
+    def _rows(self, grid: Grid, weights: Weights, plain: Factors) -> Callable[..., Expr]:
         """The balanced rows, by (task, chunk, row in the tile, third, lane)."""
-        lanes, height, (*pieces, piece) = problem.target.lanes, self.tile.rows, grid.sizes.depth
+        lanes, (*pieces, piece) = weights.chunks.lanes, grid.sizes.depth
 
-        def left(group: Expr, row: Expr, vector: Dim, offset: Dim) -> Expr:
-            *k, within = dims.unravel(vector, [*pieces, math.ceil(piece / lanes)])
-            k = k if math.prod(pieces) > 1 else [0] * len(pieces)
-            within = within if math.prod(pieces) > 1 else vector
-            return plain.left(0, grid.readable(group * height + row), [*k, within * lanes + offset])
+        def left(tile: Sequence[Expr], row: Expr, vector: Dim, offset: Dim) -> Expr:
+            is_whole = math.prod(pieces) == 1
+            *k, within = [*[0] * len(pieces), vector] if is_whole else dims.unravel(vector, [*pieces, piece // lanes])
+            batch, block, step = tile
+            return plain.left(batch, grid.readable(grid.row(block, step, row)), [*k, within * lanes + offset])
 
-        if self.block == 1:
-            own = balanced_rows(weights, [grid.tasks[1], height], left, lambda _, value: value)
-            return lambda task, *i: at(own, task[1], *i)
-        shared = problem.temporary([grid.blocks * grid.steps, weights.chunks.count + 1, height, 3, lanes], "float32")
-        nest = balanced_rows(weights, [grid.tasks[1] * grid.steps, height], left, shared.store)
-        problem.add(nest, _schedule_shared_rows, "balanced rows")
-        return lambda task, *i: shared(task[1] * grid.steps + task[3], *i)
+        rows = balanced_rows(weights, [*grid.tasks[:2], grid.steps, self.tile.rows], left)
+        return lambda task, *i: at(rows, *task[:2], task[3], *i)
 
     def _paired_nest(self, grid: Grid, factors: Factors, weights: Weights, rows: Callable[..., Expr]) -> Tensor:
         tile, chunks = self.tile, weights.chunks
@@ -141,34 +151,21 @@ class Paired(Product):
             w0, w1, w2 = (self.right(grid, factors, task, [step], third * tile.columns + column) for third in range(3))
             return select(is_pair, intrinsics.shield(x0 + w1), x2), select(is_pair, intrinsics.shield(x1 + w0), w2)
 
-        def row_scale(*indices: Expr) -> Expr:
-            scale = rows(indices[:-1], chunks.count, indices[-1], 1, 0)
-            return intrinsics.checked(~intrinsics.is_nan(scale), scale, "a row cannot be balanced")
-
         sums = self.sums(grid, [chunks.steps, 2], pair)
-        row_scales = compute([*grid.tasks, tile.rows], row_scale, "row_scales")
 
         def unbalanced(*indices: Expr) -> Expr:
             *task, row, vector, lane = indices
             column = task[2], vector * tile.lanes + lane
             balanced = sums(*indices) - rows(task, chunks.count, row, 0, 0) - weights.column_pairs(*column)
             # A row or column of zeros has the scale 0, and adding 0 gives its results the sign of a plain sum.
-            value = balanced * row_scales(*task, row) * weights.column_scales(*column)
+            value = balanced * rows(task, chunks.count, row, 1, 0) * weights.column_scales(*column)
             return intrinsics.shield(tirx.Add(value, literal(0, "float32")))
 
         return grid.output(factors, unbalanced)
 
     def _schedule_pairs(self, sch: Schedule) -> None:
         tasks = self.schedule_tiles(sch, parallel=2 if self.block == 1 else 4)
-        sch.unroll(loops_of(sch, "row_scales", at=tasks[-1])[-1])
-        if self.block == 1:
-            schedule_balanced_rows(sch, tasks[1], loops_of(sch, ROWS, at=tasks[1]))
-
-
-def _schedule_shared_rows(sch: Schedule) -> None:
-    group, *loops = loops_of(sch, ROWS)
-    run_in_parallel(sch, [group])
-    schedule_balanced_rows(sch, group, loops)
+        schedule_balanced_rows(sch, at=tasks[1])
 
 
 @dataclass(frozen=True)

@@ -89,8 +89,8 @@ class Grid:
     def covered_rows(self) -> Dim:
         return dims.simplify(self.blocks * self.steps * self.tile.rows)
 
-    def row(self, task: Sequence[Expr], within: Expr) -> Dim:
-        return (task[1] * self.steps + task[3]) * self.tile.rows + within
+    def row(self, block: Expr, step: Expr, within: Dim) -> Dim:
+        return (block * self.steps + step) * self.tile.rows + within
 
     def readable(self, row: Dim) -> Dim:
         return clamped(row, self.sizes.rows, self.covered_rows)
@@ -99,11 +99,11 @@ class Grid:
         """The last stage, which finishes `sums(*task, row, vector, lane)`."""
 
         def finish(*indices: Expr) -> Expr:
-            *task, within, vector, lane = indices
-            row, column = self.row(task, within), task[2] * self.tile.columns + vector * self.tile.lanes + lane
+            batch, block, panel, step, within, vector, lane = indices
+            row, column = self.row(block, step, within), panel * self.tile.columns + vector * self.tile.lanes + lane
             exists = below(row, self.sizes.rows, self.covered_rows)
             exists += below(column, self.sizes.columns, self.panels * self.tile.columns)
-            return factors.finish(task[0], row, column, sums(*indices), exists)
+            return factors.finish(batch, row, column, sums(*indices), exists)
 
         return compute([*self.tasks, *self.tile.shape], finish, OUTPUT)
 
@@ -204,7 +204,7 @@ class Product(Implementation):
 
     def nest(self, grid: Grid, factors: Factors) -> Tensor:
         def pair(task: Sequence[Expr], row: Expr, column: Expr, k: Sequence[Expr]) -> tuple[Expr, Expr]:
-            left = factors.left(task[0], grid.readable(grid.row(task, row)), k)
+            left = factors.left(task[0], grid.readable(grid.row(task[1], task[3], row)), k)
             return left, self.right(grid, factors, task, k, column)
 
         return grid.output(factors, self.sums(grid, grid.sizes.depth, pair, factors.summing))

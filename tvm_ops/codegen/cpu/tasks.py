@@ -11,6 +11,8 @@ from tvm_ops.schedules.problem import ANY_LENGTH
 # Register tiles stay below this. Threads may have small stacks, so anything larger goes to scratch.
 _LARGEST_ON_STACK = 4096
 _ALIGNMENT = 64
+# Half of the runtime's WORK_PER_CLAIM, so that a claim covers the tasks of two prologues.
+_WORK_PER_PROLOGUE = 100_000
 # A guard means a copy with a border, and half of what that reads is in another core's cache.
 _CYCLES_PER_CALL = {intrinsics.MATH: 10, intrinsics.IF_THEN_ELSE: 5}
 
@@ -34,29 +36,66 @@ def move_to_scratch(body: tirx.Stmt, scratch: Var) -> tuple[tirx.Stmt, Dim]:
     return substitute(tvm_ffi.structural_map(body, (tirx.AllocBuffer, move)), moved), total
 
 
-def run_range(body: tirx.Stmt, first: Var, end: Var) -> tuple[tirx.Stmt, Dim]:
+def run_range(body: tirx.Stmt, first: Dim, end: Dim) -> tuple[tirx.Stmt, Dim]:
     """Number the iterations of the outermost parallel loops, and run those from `first` to `end`.
 
-    Return the body and the number of tasks. A body with no such loops is one task.
+    Return the body and the number of tasks. A body with no such loops is one task. A *prologue*, which stands between
+    two of the loops, runs whenever a thread starts on the tasks after it.
     """
-    *declarations, inner = body.seq if isinstance(body, tirx.SeqStmt) else [body]
-    loops = []
-    if all(isinstance(each, tirx.DeclBuffer | tirx.AllocBuffer) for each in declarations):
-        while isinstance(inner, tirx.For) and inner.kind == tirx.ForKind.PARALLEL:
-            loops.append(inner)
-            inner = inner.body
-    if not loops:
+    declarations, loops, prologue, inner = _parts(body)
+    if not loops and not prologue:
         return _serial(body), 1
+    if prologue:
+        run, count = tirx.Var("run", "int64"), _count_tasks(inner)
+        own = tirx.max(first - run * count, dims.as_expr(0)), tirx.min(end - run * count, dims.as_expr(count))
+        statements = [*_indices_of(run, loops), *map(_serial, prologue), run_range(inner, *own)[0]]
+        return tirx.stmt_seq(*declarations, _runs(run, first, end, count, statements)), _count_tasks(body)
     # The last loop stays a loop, so that the divisions are paid for once for each of its runs.
     *outer, last = loops
     run, length = tirx.Var("run", "int64"), last.extent
     start, stop = tirx.max(first - run * length, dims.as_expr(0)), tirx.min(end - run * length, length)
     within = _count(last.loop_var, start, stop, [_serial(inner)])
-    bindings = _indices_of(run, outer)
-    runs = _count(
-        run, tirx.max(tirx.truncdiv(first, length), dims.as_expr(0)), tirx.ceildiv(end, length), [*bindings, within]
-    )
-    return tirx.stmt_seq(*declarations, runs), dims.product(loop.extent for loop in loops)
+    runs = _runs(run, first, end, length, [*_indices_of(run, outer), within])
+    return tirx.stmt_seq(*declarations, runs), _count_tasks(body)
+
+
+def _parts(body: tirx.Stmt) -> tuple[list[tirx.Stmt], list[tirx.For], list[tirx.Stmt], tirx.Stmt]:
+    """The declarations, the outermost parallel loops, their prologue, and what follows it."""
+    *declarations, inner = body.seq if isinstance(body, tirx.SeqStmt) else [body]
+    loops = []
+    if all(isinstance(each, tirx.DeclBuffer | tirx.AllocBuffer) for each in declarations):
+        while _is_parallel(inner):
+            loops.append(inner)
+            inner = inner.body
+    else:
+        declarations, inner = [], body  # A prologue, whose loop of one turn has been simplified away.
+    if isinstance(inner, tirx.SeqStmt) and _is_parallel(inner.seq[-1]):
+        return declarations, loops, [*inner.seq][:-1], inner.seq[-1]
+    return declarations, loops, [], inner
+
+
+def _is_parallel(statement: tirx.Stmt) -> bool:
+    return isinstance(statement, tirx.For) and statement.kind == tirx.ForKind.PARALLEL
+
+
+def _count_tasks(body: tirx.Stmt) -> Dim:
+    _, loops, prologue, inner = _parts(body)
+    return dims.product([*(loop.extent for loop in loops), _count_tasks(inner) if prologue else 1])
+
+
+def _runs(run: Var, first: Dim, end: Dim, length: Dim, statements: list[tirx.Stmt]) -> tirx.For:
+    """A loop over the runs of `length` tasks that have some from `first` to `end`."""
+    length = dims.as_expr(length)
+    return _count(run, tirx.max(tirx.truncdiv(first, length), dims.as_expr(0)), tirx.ceildiv(end, length), statements)
+
+
+def declared_work(body: tirx.Stmt, symbols: set[Var], vector_bytes: int) -> Dim:
+    """The work by which the runtime sizes claims. Each claim repeats a prologue, so then they must be long."""
+    _, loops, prologue, _ = _parts(body)
+    whole = work(body, symbols, vector_bytes)
+    if not find_all(prologue, tirx.BufferStore):
+        return whole
+    return dims.minimum(whole, dims.product([_WORK_PER_PROLOGUE, *(loop.extent for loop in loops)]))
 
 
 def _indices_of(run: Var, loops: list[tirx.For]) -> list[tirx.Stmt]:
