@@ -11,6 +11,7 @@ from numpy.polynomial import polynomial
 
 from tvm_ops.expr import intrinsics
 from tvm_ops.expr.walk import Expr
+from tvm_ops.ops.build import literal
 from tvm_ops.ops.shape import listed
 
 # Pairs ±p share their even and odd halves. These magnitudes round several times less than the usual 1 and 2, and
@@ -35,6 +36,14 @@ class Transforms:
     def of_input(self, row: Expr, sample: Callable[[int], Expr]) -> Expr:
         return listed([_combine(each, sample, lambda column: column % 2) for each in self.input], row)
 
+    def of_weights(self, row: Expr, tap: Callable[[int], Expr]) -> Expr:
+        """But for `scale(row)`. Without it, a row starts with a 1, and the rows of ±p share a multiply-add."""
+        monic = [[each / _leading(factors) for each in factors] for factors in self.weights]
+        return listed([_combine(each, tap, lambda column: column % 2, ascending=True) for each in monic], row)
+
+    def scale(self, row: Expr) -> Expr:
+        return listed([literal(_leading(factors), "float32") for factors in self.weights], row)
+
     def of_output(self, row: Expr, product: Callable[[int], Expr]) -> Expr:
         return listed([_combine(each, product, lambda column: (column + 1) // 2) for each in self.output], row)
 
@@ -57,9 +66,15 @@ def transforms(outputs: int, taps: int) -> Transforms:
     )
 
 
-def _combine(row: Sequence[float], term: Callable[[int], Expr], family: Callable[[int], int]) -> Expr:
+def _leading(row: Sequence[float]) -> float:
+    return next(each for each in row if each)
+
+
+def _combine(
+    row: Sequence[float], term: Callable[[int], Expr], family: Callable[[int], int], ascending: bool = False
+) -> Expr:
     """A row times a vector, bracketed by families of columns so that rows share brackets, which LLVM merges."""
-    columns = sorted((column for column in reversed(range(len(row))) if row[column]), key=family)
+    columns = sorted((column for column in range(len(row))[:: 1 if ascending else -1] if row[column]), key=family)
     brackets = []
     for _, members in itertools.groupby(columns, family):
         lead, *others = members

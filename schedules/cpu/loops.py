@@ -13,6 +13,7 @@ Schedule: TypeAlias = s_tir.Schedule
 Loop: TypeAlias = Any
 
 OUTPUT = "output"
+PROLOGUE = "prologue"
 
 
 def balanced(count: Dim, most: int) -> tuple[Dim, Dim]:
@@ -49,6 +50,11 @@ def run_in_parallel(sch: Schedule, loops: Sequence[Loop]) -> None:
     """Each iteration of these outermost loops is a task. A thread takes a run of consecutive tasks."""
     for loop in loops:
         sch.parallel(loop)
+
+
+def mark_prologue(sch: Schedule, loop: Loop) -> None:
+    """Stages at this parallel loop serve the tasks inside it. Each thread that runs some computes them for itself."""
+    sch.annotate(loop, PROLOGUE, 1)
 
 
 def keep_in_registers(sch: Schedule, loops: Sequence[Loop]) -> None:

@@ -19,7 +19,7 @@ from tvm_ops.expr.walk import Expr, Tensor
 from tvm_ops.ops.build import at, literal, select
 from tvm_ops.schedules.cpu.balance import Chunks, Weights, balanced_rows, schedule_balanced_rows
 from tvm_ops.schedules.cpu.convolution import DirectConvolution
-from tvm_ops.schedules.cpu.loops import Schedule
+from tvm_ops.schedules.cpu.loops import Schedule, mark_prologue
 from tvm_ops.schedules.cpu.matmul import MatMul
 from tvm_ops.schedules.cpu.product import Factors, Grid, Product, Sizes
 from tvm_ops.schedules.cpu.tile import DRAM_BYTES_PER_CYCLE, FMAS_PER_CYCLE, Panels, Tile, Visit
@@ -166,6 +166,7 @@ class Paired(Product):
     def _schedule_pairs(self, sch: Schedule) -> None:
         tasks = self.schedule_tiles(sch, parallel=2 if self.block == 1 else 4)
         schedule_balanced_rows(sch, at=tasks[1])
+        mark_prologue(sch, tasks[1])
 
 
 @dataclass(frozen=True)

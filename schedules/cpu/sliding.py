@@ -2,9 +2,9 @@
 
 import abc
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from tvm import tirx
 
@@ -69,6 +69,19 @@ class Sliding(TiledImplementation):
             if rows == 1 or dims.estimate(dims.product(patch)) * pixel_bytes <= cpu.l1_bytes:
                 yield cls(strip, strips, rows, vectors)
                 return
+
+    def alternatives(self, problem: Problem) -> Mapping[str, Sequence[Any]]:
+        *_, height, width = 1, *map(dims.estimate, window_of(problem).output)
+        vectors = math.ceil(dims.estimate(problem.result.destination.shape[-1]) / problem.target.lanes)
+
+        def distinct(count: int, *limits: int) -> list[int]:
+            return sorted({balanced(count, most)[1] for most in limits})
+
+        return {
+            "strips": distinct(math.ceil(width / self.strip), 1, 2, 4, 8, 16),
+            "rows": distinct(height, 1, 2, 4, 8, 16, 32),
+            "vectors": distinct(vectors, 1, 2, 3, 4, 8),
+        }
 
     def cost(self, problem: Problem) -> float:
         window = window_of(problem)

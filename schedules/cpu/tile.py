@@ -1,5 +1,6 @@
 """The register tile: the one inner loop of matmul, convolution, Winograd and attention."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from tvm import ir
 from tvm_ops.expr import dims, dtypes
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.intrinsics import TENSOR_LOAD
+from tvm_ops.expr.tensor_info import TensorInfo
 from tvm_ops.expr.walk import Expr, Tensor, dtype_of, find_all, identity
 from tvm_ops.ops.build import compute, guarded
 from tvm_ops.ops.reducers import SUM, Reducer, over
@@ -152,6 +154,13 @@ class Panels:
         dtype = _narrowest(problem, element([index] * len(matrices), [index] * len(depth), index))
         buffer = materialize(problem, [*matrices, count, *depth, width], packed, dtype)
         return cls(buffer, len(depth), problem.target.cache_line)
+
+    def merging(self, axes: int) -> "Panels":
+        """The same panels, with the last axes of the depth counted as part of a step's columns."""
+        merged = copy.copy(self.buffer)
+        shape = self.buffer.shape
+        merged.info = TensorInfo((*shape[: -axes - 1], dims.product(shape[-axes - 1 :])), self.buffer.info.dtype)
+        return Panels(merged, self.depth_rank - axes, self.cache_line)
 
     def at(self, panel: Sequence[Dim], k: Sequence[Dim], column: Dim) -> Expr:
         return self.buffer(*panel, *k, column)

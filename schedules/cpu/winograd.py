@@ -2,13 +2,13 @@
 
 import abc
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 from tvm_ops.expr import dims, intrinsics
 from tvm_ops.expr.dims import Dim
-from tvm_ops.expr.walk import Expr, Tensor, dtype_of
+from tvm_ops.expr.walk import Expr, Tensor
 from tvm_ops.ops.build import at, compute, guarded, literal
 from tvm_ops.ops.reducers import SUM, over
 from tvm_ops.ops.shape import listed
@@ -23,6 +23,7 @@ from tvm_ops.schedules.cpu.loops import (
     below,
     keep_in_registers,
     loops_of,
+    mark_prologue,
     run_in_parallel,
 )
 from tvm_ops.schedules.cpu.product import overlapped
@@ -66,7 +67,6 @@ class MinimalFiltering(TiledImplementation):
     outputs: int  # The side of a patch of outputs.
     tile: Tile  # Its rows are patches.
     block: int  # The most tiles in a block of patches, whose products stay in L2.
-    shares_input: bool  # Whether threads split the filters, not the patches, and so transform the input beforehand.
 
     @property
     @abc.abstractmethod
@@ -107,11 +107,9 @@ class MinimalFiltering(TiledImplementation):
     def candidates(cls, problem: Problem) -> Iterator[Self]:
         cpu, (filters, channels) = problem.target, cls._filters_and_words(problem)
         for outputs in (4, 2):
-            positions, patches = (outputs + TAPS - 1) ** 2, dims.product(_grid(problem, outputs))
+            positions, patches = (outputs + TAPS - 1) ** 2, dims.product(patch_grid(problem, outputs))
             weight_bytes = 4 * positions * channels * filters
-            # Handing the transformed input to another core can cost more than reading all weights on each.
             is_heavy, is_open = weight_bytes > 5 * cpu.l2_bytes, not isinstance(patches, int)
-            shares_input = is_heavy and dims.estimate(patches) < 2 * filters
             if is_heavy and is_open and outputs > 2:
                 continue  # An open image may be small, and then such weights take longer to load than they save.
             # Weights that don't stay in L2 are read again for each block, so then a block takes most of it.
@@ -119,8 +117,12 @@ class MinimalFiltering(TiledImplementation):
             # Where the count of patches is open, short tiles waste the least at its end.
             tiles = cls.tiles(cpu, patches, filters)
             for tile in (each for each in tiles if not is_open or each.rows == _OPEN_TILE_ROWS):
-                tile_bytes = 4 * positions * tile.rows * (tile.columns + (0 if shares_input else channels))
-                yield cls(outputs, tile, max(2, room // tile_bytes), shares_input)
+                tile_bytes = 4 * positions * tile.rows * (tile.columns + (0 if is_heavy else channels))
+                yield cls(outputs, tile, max(2, room // tile_bytes // (1 + is_heavy)))
+
+    def alternatives(self, problem: Problem) -> Mapping[str, Sequence[Any]]:
+        tiles = math.ceil(dims.estimate(dims.product(patch_grid(problem, self.outputs))) / self.tile.rows)
+        return {"block": sorted({balanced(tiles, most)[1] for most in (1, 2, 3, 4, 6, 8, 12, 16, 32)})}
 
     @classmethod
     def _filters_and_words(cls, problem: Problem) -> tuple[int, int]:
@@ -131,40 +133,40 @@ class MinimalFiltering(TiledImplementation):
         filters, channels = self._filters_and_words(problem)
         positions = (self.outputs + TAPS - 1) ** 2
         blocks, tiles = balanced(
-            math.ceil(dims.estimate(dims.product(_grid(problem, self.outputs))) / self.tile.rows), self.block
+            math.ceil(dims.estimate(dims.product(patch_grid(problem, self.outputs))) / self.tile.rows), self.block
         )
         patches = blocks * tiles * self.tile.rows
         transforming = 4 * positions * patches * (channels + filters) / problem.target.lanes
+        # With few tasks, an odd one leaves a core idle, and two threads transform the block between their shares.
+        tasks = blocks * math.ceil(filters / self.tile.columns)
+        is_static = dims.is_static(*problem.result.destination.shape)
+        idle, again = (tasks % 2, blocks % 2 / blocks / 2) if is_static else (0, 0)
+        cycles = transforming * (1 + again) + self.multiplying(patches, filters, channels)
+        return float(cycles * (tasks + idle) / tasks)
+
+    def multiplying(self, patches: int, filters: int, channels: int) -> float:
+        """The modelled cycles of the products."""
+        positions = self.matrices.size**2
         weights = 4 * positions * channels * math.ceil(filters / self.tile.columns) * self.tile.columns
-        # The direct form's weights are smaller, and so more often still in L3 from the previous call.
-        multiplying = overlapped(
-            positions * self.tile.cycles(patches, filters, channels), weights / DRAM_BYTES_PER_CYCLE
-        )
-        # With few tasks, an odd one leaves a core idle.
-        tasks = blocks * (math.ceil(filters / self.tile.columns) if self.shares_input else 1)
-        idle = tasks % 2 if dims.is_static(*problem.result.destination.shape) else 0
-        return float((transforming + multiplying) * (tasks + idle) / tasks)
+        return overlapped(positions * self.tile.cycles(patches, filters, channels), weights / DRAM_BYTES_PER_CYCLE)
 
     def compute(self, problem: Problem) -> Tensor:
         tile, matrices, finisher = self.tile, self.matrices, problem.finisher()
         filters, channels = self._filters_and_words(problem)
-        size, grid, lanes = matrices.size, _grid(problem, self.outputs), problem.target.lanes
+        size, grid, lanes = matrices.size, patch_grid(problem, self.outputs), problem.target.lanes
         blocks, tiles = balanced(dims.ceil_div(dims.product(grid), tile.rows), self.block)
         patches, panels, vectors = tiles * tile.rows, math.ceil(filters / tile.columns), math.ceil(channels / lanes)
         inputs = self._transformed_input(problem, blocks, patches)
-        weights = self._transformed_weights(problem, vectors)
-        tasks = [panels, blocks] if self.shares_input else [blocks, panels]
-
-        def block_and_panel(task: Sequence[Expr]) -> Sequence[Expr]:
-            return task[1::-1] if self.shares_input else task[:2]
+        tasks = [blocks, panels]
+        weights = self.transformed_weights(problem, tasks, vectors, tiles)
 
         def pair(place: Sequence[Expr], row: Expr, column: Expr, k: Sequence[Expr]) -> tuple[Expr, Expr]:
-            (block, panel), (y, x, step) = block_and_panel(place), place[2:]
+            block, _, y, x, step = place
             sample = inputs(block, step * tile.rows + row, k[0], y, x, k[1] * self.per_word)
-            return sample, weights.streamed([panel, y, x], k, column, Visit(step, tiles))
+            return sample, weights(place, k, column)
 
         sums = multiply("sums", [*tasks, size, size, tiles], tile, [vectors, lanes], pair, self.term)
-        products = compute(sums.shape, sums, "products")
+        products = compute(sums.shape, lambda *i: self.product(sums(*i), *i[2:4]), "products")
         finished = self.finishing(products)
 
         def half(a: Expr, b: Expr, step: Expr, row: Expr, vector: Expr, y: Expr, x: Expr, lane: Expr) -> Expr:
@@ -174,7 +176,7 @@ class MinimalFiltering(TiledImplementation):
         halves = compute([*outer, self.outputs, size, tile.lanes], half, "output_rows")
 
         def finish(*indices: Expr) -> Expr:
-            (block, panel), (step, row, vector, y, x, lane) = block_and_panel(indices), indices[2:]
+            block, panel, step, row, vector, y, x, lane = indices
             n, top, left = dims.unravel(block * patches + step * tile.rows + row, grid)
             place = [
                 n,
@@ -190,10 +192,10 @@ class MinimalFiltering(TiledImplementation):
 
         return compute([*outer, self.outputs, self.outputs, tile.lanes], finish, OUTPUT)
 
-    def _transformed_input(self, problem: Problem, blocks: Dim, patches: Dim) -> Callable[..., Expr]:
+    def _transformed_input(self, problem: Problem, blocks: Dim, patches: Dim) -> Tensor:
         """By (block, patch, channel vector, y, x, lane)."""
         image, window, lanes = problem.operands[0], window_of(problem), problem.target.lanes * self.per_word
-        matrices, grid, channels = self.matrices, _grid(problem, self.outputs), image.shape[-1]
+        matrices, grid, channels = self.matrices, patch_grid(problem, self.outputs), image.shape[-1]
         shape = [blocks, patches, dims.ceil_div(channels, lanes), matrices.size, matrices.size, lanes]
 
         def sample(block: Expr, patch: Expr, vector: Expr, y: Expr, x: Expr, lane: Expr) -> Expr:
@@ -204,19 +206,16 @@ class MinimalFiltering(TiledImplementation):
 
         samples = compute(shape, sample, "samples")
         rows = compute(shape, lambda *i: matrices.of_input(i[4], lambda j: at(samples, *i[:4], j, i[5])), "input_rows")
+        return compute(shape, lambda *i: matrices.of_input(i[3], lambda j: at(rows, *i[:3], j, *i[4:])), "inputs")
 
-        def transformed(*i: Expr) -> Expr:
-            return matrices.of_input(i[3], lambda j: at(rows, *i[:3], j, *i[4:]))
+    def product(self, total: Expr, y: Expr, x: Expr) -> Expr:
+        """The transformed output at a position, from the sum over the channels."""
+        return total
 
-        if not self.shares_input:
-            return compute(shape, transformed, "inputs")  # type: ignore[no-any-return]
-        buffer = problem.temporary(shape, dtype_of(samples))
-        nest = compute(shape, lambda *i: buffer.store(i, transformed(*i)), "inputs")
-        problem.add(nest, _schedule_input, "winograd input")
-        return buffer
-
-    def _transformed_weights(self, problem: Problem, vectors: int) -> Panels:
-        """By (panel, y, x, channel vector, lane, column)."""
+    def transformed_weights(
+        self, problem: Problem, tasks: Sequence[Dim], vectors: int, tiles: Dim
+    ) -> Callable[..., Expr]:
+        """By ((block, panel, y, x, tile in the block), (channel vector, lane), column)."""
         filters, lanes, size = problem.operands[1].shape[0], problem.target.lanes, self.matrices.size
 
         def element(_: Sequence[Expr], k: Sequence[Expr], column: Expr) -> Expr:
@@ -224,16 +223,17 @@ class MinimalFiltering(TiledImplementation):
             return self.weight(problem, y, x, vector * lanes + lane, column)
 
         packed = Panels.pack(problem, [], [size, size, vectors, lanes], filters, self.tile.columns, element)
-        return Panels(packed.buffer, 2, packed.cache_line)
+        panels = Panels(packed.buffer, 2, packed.cache_line)
+        return lambda place, k, column: panels.streamed(place[1:4], k, column, Visit(place[4], tiles))
 
     def schedule(self, sch: Schedule) -> None:
-        first, second, _, _, vector, *patch = loops_of(sch, OUTPUT)
-        run_in_parallel(sch, [first, second] if self.shares_input else [first])
+        block, panel, _, _, vector, *patch = loops_of(sch, OUTPUT)
+        run_in_parallel(sch, [block, panel])
         keep_in_registers(sch, patch)
         keep_in_registers(sch, loops_of(sch, "output_rows", at=vector)[-3:])
-        self.schedule_products(sch, second)
-        if not self.shares_input:
-            _schedule_input(sch, at=first)
+        self.schedule_products(sch, panel)
+        _schedule_input(sch, at=block)
+        mark_prologue(sch, block)
 
     def schedule_products(self, sch: Schedule, task: Loop, unroll: int = 4) -> None:
         *_, step, row, column, lane = loops_of(sch, "products", at=task)
@@ -284,15 +284,17 @@ class Winograd(MinimalFiltering):
         return lambda task, value: intrinsics.checked(all_finite(*task), value, "a product is not finite")
 
     def schedule_products(self, sch: Schedule, task: Loop, unroll: int = 4) -> None:
-        accumulate(sch, "energy", at=task, tile_rank=0)
-        accumulate(sch, "energies", at=task, tile_rank=2)
+        schedule_check(sch, task)
         super().schedule_products(sch, task, unroll)
 
 
-def _schedule_input(sch: Schedule, at: Loop | None = None) -> None:
-    block, patch, vector, y, x, lane = loops_of(sch, "inputs", at)
-    if at is None:
-        run_in_parallel(sch, [block, patch])
+def schedule_check(sch: Schedule, task: Loop) -> None:
+    accumulate(sch, "energy", at=task, tile_rank=0)
+    accumulate(sch, "energies", at=task, tile_rank=2)
+
+
+def _schedule_input(sch: Schedule, at: Loop) -> None:
+    *_, vector, y, x, lane = loops_of(sch, "inputs", at)
     # Column by column, so that a finished column leaves its registers.
     sch.reorder(x, y)
     keep_in_registers(sch, [x, y, lane])
@@ -301,7 +303,7 @@ def _schedule_input(sch: Schedule, at: Loop | None = None) -> None:
     keep_in_registers(sch, loops_of(sch, "samples", at=row)[-2:])
 
 
-def _grid(problem: Problem, outputs: int) -> list[Dim]:
+def patch_grid(problem: Problem, outputs: int) -> list[Dim]:
     """The images, and the patches down and across each."""
     batch, height, width, _ = problem.result.destination.shape
     return [*map(named, (batch, dims.ceil_div(height, outputs), dims.ceil_div(width, outputs)))]

@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 
 import numpy as np
@@ -34,6 +35,12 @@ def test_the_matrices_correlate(outputs):
     np.testing.assert_allclose(got, np.correlate(samples.astype(np.float64), taps), rtol=1e-12)
 
 
+def test_a_small_image_with_many_channels_keeps_its_weights_compact():
+    x, w = floats(1, 384, 7, 7), floats(384, 384, 3, 3)
+    wide = dataclasses.replace(targets.host(), registers=32, vector_bytes=64)
+    assert "CompactWinograd" in kernels(check("y = Conv<pads=[1,1,1,1]>(x, w)", {"x": x}, target=wide, w=w))
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 3e37])
 def test_an_extreme_pixel_spoils_only_the_outputs_that_read_it(layer, value):
     x = X.copy()
@@ -51,7 +58,7 @@ def test_bytes_are_exact_at_the_ends_of_every_range(outputs, monkeypatch):
     patterns = signs[:, :, None] * signs[:, None, :]
     x = np.broadcast_to(np.uint8(np.where(patterns > 0, 255, 0))[:, None], (64, MOST_CHANNELS, 6, 6))
     w = np.int8(np.where(np.concatenate([patterns[::8, :3, :3], -patterns[::8, :3, :3]]) > 0, 127, -128))
-    forced, choose = ByteWinograd(outputs, Tile(4, 1, targets.host().lanes), 2, False), strategy.choose
+    forced, choose = ByteWinograd(outputs, Tile(4, 1, targets.host().lanes), 2), strategy.choose
 
     def force(problem):
         return strategy.Choice(forced, "forced") if problem.operator == "tvm_ops.ByteConv" else choose(problem)

@@ -1,6 +1,7 @@
 """The implementations of the operators that float networks spend their time in."""
 
 from tvm_ops.schedules.cpu.attention import Attention
+from tvm_ops.schedules.cpu.compact_winograd import CompactWinograd
 from tvm_ops.schedules.cpu.convolution import DirectConvolution
 from tvm_ops.schedules.cpu.matmul import MatMul
 from tvm_ops.schedules.cpu.paired import PairedConvolution, PairedMatMul
@@ -13,5 +14,5 @@ register("MatMul", MatMul, PairedMatMul)
 register("Transpose", Transpose)
 register("tvm_ops.Attention", Attention)
 register("tvm_ops.AveragePool", Pooling)
-register("tvm_ops.Conv", DirectConvolution, DepthwiseConvolution, Winograd, PairedConvolution)
+register("tvm_ops.Conv", DirectConvolution, DepthwiseConvolution, Winograd, CompactWinograd, PairedConvolution)
 register("tvm_ops.MaxPool", Pooling)

@@ -2,6 +2,7 @@ import numpy as np
 
 from tests.support import ints
 from tvm_ops.schedules.cpu.attention import Attention
+from tvm_ops.schedules.cpu.compact_winograd import CompactWinograd
 from tvm_ops.schedules.cpu.convolution import DirectConvolution
 from tvm_ops.schedules.cpu.elementwise import Elementwise
 from tvm_ops.schedules.cpu.generic import Generic
@@ -153,6 +154,7 @@ def generic(rng):
 
 CASES = {
     Attention: attention,
+    CompactWinograd: winograd,
     DepthwiseConvolution: depthwise,
     DirectConvolution: direct,
     Elementwise: elementwise,

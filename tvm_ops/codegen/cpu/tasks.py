@@ -6,6 +6,7 @@ from tvm import ir, tirx
 from tvm_ops.expr import dims, dtypes, intrinsics
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.walk import Var, dtype_of, find_all, substitute, variables
+from tvm_ops.schedules.cpu.loops import PROLOGUE
 from tvm_ops.schedules.problem import ANY_LENGTH
 
 # Register tiles stay below this. Threads may have small stacks, so anything larger goes to scratch.
@@ -39,11 +40,10 @@ def move_to_scratch(body: tirx.Stmt, scratch: Var) -> tuple[tirx.Stmt, Dim]:
 def run_range(body: tirx.Stmt, first: Dim, end: Dim) -> tuple[tirx.Stmt, Dim]:
     """Number the iterations of the outermost parallel loops, and run those from `first` to `end`.
 
-    Return the body and the number of tasks. A body with no such loops is one task. A *prologue*, which stands between
-    two of the loops, runs whenever a thread starts on the tasks after it.
+    Return the body and the number of tasks. A body with no such loops is one task. See `loops.mark_prologue`.
     """
     declarations, loops, prologue, inner = _parts(body)
-    if not loops and not prologue:
+    if not loops:
         return _serial(body), 1
     if prologue:
         run, count = tirx.Var("run", "int64"), _count_tasks(inner)
@@ -67,9 +67,7 @@ def _parts(body: tirx.Stmt) -> tuple[list[tirx.Stmt], list[tirx.For], list[tirx.
         while _is_parallel(inner):
             loops.append(inner)
             inner = inner.body
-    else:
-        declarations, inner = [], body  # A prologue, whose loop of one turn has been simplified away.
-    if isinstance(inner, tirx.SeqStmt) and _is_parallel(inner.seq[-1]):
+    if loops and PROLOGUE in loops[-1].annotations and isinstance(inner, tirx.SeqStmt) and _is_parallel(inner.seq[-1]):
         return declarations, loops, [*inner.seq][:-1], inner.seq[-1]
     return declarations, loops, [], inner
 

@@ -54,7 +54,8 @@ def _projection(node: ir.Node) -> _Projection | None:
     if values.info(result).dtype != "float32" or any(name_of(user) != "Reshape" for user in result.consumers()):
         return None
     addends = either_order(node if name_of(node) == "Add" else None)
-    for product, bias in [(made_only_for_us(a, "MatMul"), b) for a, b in addends] or [(node, None)]:
+    readings: list[tuple[ir.Node | None, ir.Value | None]] = [(made_only_for_us(a, "MatMul"), b) for a, b in addends]
+    for product, bias in readings or [(node, None)]:
         if product is None:
             continue
         x, weights = values.operands(product)
