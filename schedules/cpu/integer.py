@@ -1,7 +1,7 @@
 """Products and pooling of bytes. They run in the nests of floats, and differ only in how they read their operands."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from tvm_ops.expr import dims, intrinsics
@@ -92,6 +92,21 @@ class ByteMatMul(WordProduct, MatMul):
 @dataclass(frozen=True)
 class ByteConvolution(WordProduct, DirectConvolution):
     name = "byte_direct"
+
+    # Whether a tile's rows go through all groups in turn. Else threads split the groups, and write to the same lines.
+    rows_first: bool = field(default=False, kw_only=True)
+
+    @classmethod
+    def candidates(cls, problem: Problem) -> Iterator[Self]:
+        groups, _, columns, depth = cls.sizes(problem).estimates()
+        fits = groups > 1 and 4 * groups * depth * columns <= problem.target.l2_bytes // 2
+        return (replace(each, rows_first=fits and each.block == 1) for each in super().candidates(problem))
+
+    def schedule(self, sch: Schedule) -> None:
+        if self.rows_first:
+            group, block, *_ = loops_of(sch, OUTPUT)
+            sch.reorder(block, group)
+        super().schedule(sch)
 
     @classmethod
     def reads_any_layout(cls, position: int, info: TensorInfo, target: Cpu) -> bool:
