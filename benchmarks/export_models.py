@@ -103,9 +103,9 @@ def stylizer():
     return nn.Sequential(*down, grouped, *up, nn.Conv2d(32, 3, 9, 1, 4), nn.Tanh()), torch.randn(1, 3, 256, 256)
 
 
-def segmenter():
-    model = torchvision.models.segmentation.lraspp_mobilenet_v3_large(weights_backbone=None)
-    return FirstOutput(model), torch.randn(1, 3, 512, 512)
+def segmenter(name, batch, size):
+    model = getattr(torchvision.models.segmentation, name)(weights_backbone=None)
+    return FirstOutput(model), torch.randn(batch, 3, size, size)
 
 
 class FirstOutput(nn.Module):
@@ -168,7 +168,10 @@ MODELS = {
         "SegformerForSemanticSegmentation", "SegformerConfig", torch.randn(1, 3, 512, 512)
     ),
     "stylizer": stylizer,
-    "lraspp_512": segmenter,
+    "lraspp_512": lambda: segmenter("lraspp_mobilenet_v3_large", 1, 512),
+    "deeplab_batch2": lambda: segmenter("deeplabv3_mobilenet_v3_large", 2, 320),
+    "regnetx_016": lambda: classifier("regnetx_016"),
+    "mixnet_s": lambda: classifier("tf_mixnet_s"),
     "ghostnet": lambda: classifier("ghostnet_100"),
     "convnextv2_atto": lambda: classifier("convnextv2_atto"),
     "efficientvit_b0": lambda: classifier("efficientvit_b0"),
@@ -180,7 +183,7 @@ MODELS = {
     "deberta": lambda: transformer("DebertaV2Model", "DebertaV2Config", tokens(1, 256), **SMALL, **RELATIVE),
 }
 # Both of PyTorch's exporters are in wide use, and their graphs differ.
-BY_DYNAMO = {"convnext_atto", "shufflenet_v2", "bert_classifier_batch8", "whisper_encoder", "gpt2", "llama"}
+BY_DYNAMO = {"convnext_atto", "shufflenet_v2", "bert_classifier_batch8", "whisper_encoder", "gpt2", "llama", "mixnet_s"}
 
 
 @torch.no_grad()

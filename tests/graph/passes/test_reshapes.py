@@ -36,3 +36,9 @@ def test_tile(shapes):
 def test_a_fixed_shape_that_is_asked_for_keeps_nothing_from_fusing():
     body = "p = MatMul(x, w) s = Shape(p) f = Reshape(p, halves) r = Relu(f) y = Reshape(r, s) z = Size(p)"
     assert kernels(check(body, {"x": floats(6, 5)}, "y, z", **WEIGHTS)).count("Elementwise") == 1  # It copies z.
+
+
+def test_elementwise_nodes_after_a_concat_join_the_products_before_it():
+    body = "p = MatMul(x, w) q = MatMul(z, v) c = Concat<axis=1>(p, q) m = Mul(scale, c) a = Add(m, shift) y = Relu(a)"
+    weights = {"v": floats(4, 3), "scale": floats(11), "shift": floats(6, 1), **WEIGHTS}
+    assert "Elementwise" not in kernels(check(body, {"x": floats(6, 5), "z": floats(6, 4)}, **weights))

@@ -1,4 +1,4 @@
-"""Moving reshapes out of fusion's way: an elementwise node goes before one, and so joins the anchor there."""
+"""An elementwise node goes before a reshape or a Concat, and so joins the anchor there."""
 
 import itertools
 
@@ -7,7 +7,7 @@ import onnx_ir as ir
 from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Shape
 from tvm_ops.graph import support, values
-from tvm_ops.graph.rewrite import Rule, argument, name_of, repeated, same_shape
+from tvm_ops.graph.rewrite import Rule, argument, made_only_for_us, name_of, repeated, same_shape
 from tvm_ops.graph.values import Builder
 from tvm_ops.ops.registry import Pattern
 
@@ -32,6 +32,34 @@ def elementwise_first(node: ir.Node, op: Builder) -> ir.Value | None:
             inputs = [each and reshaped(op, each, fitting[each]) for each in node.inputs]
             return reshaped(op, repeated(op, node, inputs), shape)
     return None
+
+
+def elementwise_by_parts(node: ir.Node, op: Builder) -> ir.Value | None:
+    """After a Concat of convolutions, an activation or a constant scale would be a pass of its own."""
+    computed = [each for each in values.operands(node) if not values.is_constant(each)]
+    if support.pattern_of(node) != Pattern.ELEMENTWISE or len(node.outputs) != 1 or len(computed) != 1:
+        return None
+    concat = made_only_for_us(computed[0], "Concat")
+    if concat is None or not same_shape(computed[0], node.outputs[0]):
+        return None
+    rank, parts = values.info(computed[0]).rank, values.operands(concat)
+    axis = argument(concat, "axis") % rank - rank
+    sizes = [values.info(part).shape[axis] for part in parts]
+    if not dims.is_static(*sizes) or not all(len(part.uses()) == 1 and _is_computed(part, node) for part in parts):
+        return None
+
+    def share(value: ir.Value, part: ir.Value, start: int, end: int) -> ir.Value:
+        if value is computed[0]:
+            return part
+        shape = values.info(value).shape
+        return op("Slice", value, [start], [end], [axis]) if len(shape) >= -axis and shape[axis] > 1 else value
+
+    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    results = [
+        repeated(op, node, [each and share(each, part, *span) for each in node.inputs])
+        for part, span in zip(parts, bounds)
+    ]
+    return repeated(op, concat, results)
 
 
 def tile_as_broadcast(node: ir.Node, op: Builder) -> ir.Value | None:
@@ -69,12 +97,17 @@ def _open_to_fusion(value: ir.Value) -> ir.Value | None:
     if (reshape := _reshape_under(value)) is None or value.is_graph_output():
         return None
     source = values.operands(reshape)[0]
-    maker = source.producer()
-    if maker is None or maker.graph is not reshape.graph or source.is_graph_output():
-        return None
-    is_computed = support.pattern_of(maker) in (Pattern.ANCHOR, Pattern.REDUCTION, Pattern.ELEMENTWISE)
     users = (user for user in (*source.consumers(), *value.consumers()) if user is not reshape)
-    return source if is_computed and all(support.pattern_of(user) == Pattern.ELEMENTWISE for user in users) else None
+    is_open = all(support.pattern_of(user) == Pattern.ELEMENTWISE for user in users)
+    return source if is_open and _is_computed(source, reshape) else None
+
+
+def _is_computed(value: ir.Value, user: ir.Node) -> bool:
+    """Whether a kernel beside the user makes the value, and could go on to do more with it."""
+    maker = value.producer()
+    if maker is None or maker.graph is not user.graph or value.is_graph_output() or values.is_constant(value):
+        return False
+    return support.pattern_of(maker) in (Pattern.ANCHOR, Pattern.REDUCTION, Pattern.ELEMENTWISE)
 
 
 def _counterpart(own: Shape, full: Shape, wanted: Shape) -> Shape | None:
@@ -86,4 +119,4 @@ def _counterpart(own: Shape, full: Shape, wanted: Shape) -> Shape | None:
     return long if len(long) <= len(wanted) and dims.same_shape(full[last], wanted[last]) else None
 
 
-RULES: list[Rule] = [compose, elementwise_first, tile_as_broadcast]
+RULES: list[Rule] = [compose, elementwise_first, elementwise_by_parts, tile_as_broadcast]
