@@ -1,6 +1,7 @@
 """The commands' inputs and outputs, as .npz files."""
 
 import zipfile
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -15,8 +16,11 @@ def read(path: Path) -> dict[str, Array]:
     with file_errors("read", path), path.open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file) as archive:
+                # NumPy never reaches the checksum of an array whose shape has been changed to a smaller one.
+                if damaged := archive.zip.testzip():
+                    raise ValueError(f"{damaged} is damaged")
                 return dict(archive)
-        except (zipfile.BadZipFile, ValueError, EOFError) as error:
+        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError) as error:
             raise Error(f"{path} is not a .npz file of numeric arrays, as numpy.savez writes: {error}") from error
 
 
