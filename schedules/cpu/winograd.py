@@ -129,8 +129,13 @@ class MinimalFiltering(TiledImplementation):
         filters, channels, *_ = problem.operands[1].shape
         return filters, math.ceil(channels / cls.per_word)
 
+    def _depth(self, problem: Problem) -> list[int]:
+        """The vectors of words, and the words in each that are multiplied. Zeros fill up the last of several."""
+        (_, words), lanes = self._filters_and_words(problem), problem.target.lanes
+        return [math.ceil(words / lanes), min(words, lanes)]
+
     def cost(self, problem: Problem) -> float:
-        filters, channels = self._filters_and_words(problem)
+        filters, channels = problem.operands[1].shape[0], math.prod(self._depth(problem))
         positions = (self.outputs + TAPS - 1) ** 2
         blocks, tiles = balanced(
             math.ceil(dims.estimate(dims.product(patch_grid(problem, self.outputs))) / self.tile.rows), self.block
@@ -152,20 +157,20 @@ class MinimalFiltering(TiledImplementation):
 
     def compute(self, problem: Problem) -> Tensor:
         tile, matrices, finisher = self.tile, self.matrices, problem.finisher()
-        filters, channels = self._filters_and_words(problem)
-        size, grid, lanes = matrices.size, patch_grid(problem, self.outputs), problem.target.lanes
+        filters, depth = problem.operands[1].shape[0], self._depth(problem)
+        size, grid = matrices.size, patch_grid(problem, self.outputs)
         blocks, tiles = balanced(dims.ceil_div(dims.product(grid), tile.rows), self.block)
-        patches, panels, vectors = tiles * tile.rows, math.ceil(filters / tile.columns), math.ceil(channels / lanes)
+        patches, panels = tiles * tile.rows, math.ceil(filters / tile.columns)
         inputs = self._transformed_input(problem, blocks, patches)
         tasks = [blocks, panels]
-        weights = self.transformed_weights(problem, tasks, vectors, tiles)
+        weights = self.transformed_weights(problem, tasks, depth[0], tiles)
 
         def pair(place: Sequence[Expr], row: Expr, column: Expr, k: Sequence[Expr]) -> tuple[Expr, Expr]:
             block, _, y, x, step = place
             sample = inputs(block, step * tile.rows + row, k[0], y, x, k[1] * self.per_word)
             return sample, weights(place, k, column)
 
-        sums = multiply("sums", [*tasks, size, size, tiles], tile, [vectors, lanes], pair, self.term)
+        sums = multiply("sums", [*tasks, size, size, tiles], tile, depth, pair, self.term)
         products = compute(sums.shape, lambda *i: self.product(sums(*i), *i[2:4]), "products")
         finished = self.finishing(products)
 
