@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from typing import Any
 
 import tvm_ffi
-from tvm import ir, tirx
+from tvm import ir, s_tir, sym, tirx
 
 from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Dim
@@ -61,7 +61,25 @@ def without_logic(function: tirx.PrimFunc, definitions: dict[Var, Dim], given: I
             return _symbol_for(node, definitions, dims.size_symbol if dims.decide(node >= 0) else dims.value_symbol)
         return mutator.default_mutate(node)
 
-    return tvm_ffi.structural_mutate(function, (_LOGIC + _SUMS, name)) if definitions else function
+    return tvm_ffi.structural_mutate(_spelled_as_loops(function), (_LOGIC + _SUMS, name)) if definitions else function
+
+
+def _spelled_as_loops(function: tirx.PrimFunc) -> tirx.PrimFunc:
+    """TVM has simplified the extents of the stages' loops, and not those of their buffers.
+
+    Two spellings of one size would get different names, and a schedule could no longer tell that they are equal.
+    """
+    buffers = [buffer for block in find_all(function.body, s_tir.SBlock) for buffer in block.alloc_buffers]
+    extents = [extent for buffer in buffers for extent in buffer.shape if not isinstance(extent, ir.Var | tirx.IntImm)]
+    if not extents:
+        return function
+    simplified = {tvm_ffi.StructuralKey(extent): sym.Analyzer().simplify(extent) for extent in extents}
+
+    def respell(node: Expr, mutator: Any) -> Expr:
+        key = tvm_ffi.StructuralKey(node)
+        return simplified[key] if key in simplified else mutator.default_mutate(node)
+
+    return tvm_ffi.structural_mutate(function, (tuple({type(extent) for extent in extents}), respell))
 
 
 def _symbol_for(size: Expr, definitions: dict[Var, Dim], new_symbol: Callable[[str], Var]) -> Var:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tvm_ops
-from tests.support import assert_close, build, floats, guarded, ints, make_model
+from tests.support import assert_close, build, check, floats, guarded, ints, make_model
 
 HUGE = [1 << 40, 1 << 62, (1 << 63) - 1, -(1 << 40), 1 - (1 << 63), -(1 << 63)]
 ROOM = 1 << 20
@@ -97,3 +97,10 @@ def test_as_constants(name, shapes):
     rng = np.random.default_rng(1)
     for _ in range(8):
         assert_right_or_refused(run, meaning, *draw(rng, count, 0.5))
+
+
+@pytest.mark.parametrize("node", ["ReduceMax(s, last)", "Softmax(s)", "MatMul(s, w)"])
+def test_rows_that_are_counted_by_a_product_of_clamped_sizes(node):
+    bounds = {"ends": ints(-(2**63), 9), "axes": ints(0, 1), "steps": ints(-2, 1)}
+    inputs = {"x": floats(3, 5, 70), "starts": ints(2, 1)}
+    check(f"s = Slice(x, starts, ends, axes, steps) y = {node}", inputs, last=ints(2), w=floats(70, 9), **bounds)
