@@ -67,7 +67,7 @@ def first_fault(cases, target):
                 continue
             return Fault("refused", str(error), case)
         except Exception:
-            return Fault("exception", traceback.format_exc(-3), case)
+            return Fault("exception", traceback.format_exc(-3)[:1500], case)
         if not all(_is_same(each[name], results[name]) for each in guarded for name in results):
             return Fault("memory", "the results depend on where buffers lie, or on what they held", case)
         if fault := _compare(case, {name: each for name, each in results.items() if name not in ignored}, values):

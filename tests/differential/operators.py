@@ -91,7 +91,7 @@ def slice_(g, x):
         low, high = g.choice(0, 0, 1, size // 2, -2), g.choice(size, -1, size // 2 + 1, 2**63 - 1)
         start, end = (low, high) if step > 0 else (g.choice(-1, size, size // 2), g.choice(0, -(2**63), -size - 1))
         starts.append(start), ends.append(end), steps.append(step)
-    return g.op("Slice", x, g.given(np.array(starts), 0.1), ends, axes, steps)
+    return g.op("Slice", x, g.given(np.array(starts), 0.25), ends, axes, steps)
 
 
 def concat(g, x):

@@ -75,6 +75,11 @@ def _the_slope_is_larger(x, slope):
     return slope.ndim > x.ndim or any(a not in (1, b) for a, b in zip(slope.shape[::-1], x.shape[::-1]))
 
 
+@_rule("Concat")
+def _an_empty_part_has_other_sizes(*parts, axis):
+    return len({tuple(np.delete(part.shape, axis)) for part in parts}) > 1
+
+
 @_rule("Einsum")
 def _a_letter_has_two_sizes(*operands, equation):
     terms = equation.split(b"->")[0].split(b",")
