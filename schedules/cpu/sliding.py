@@ -28,10 +28,16 @@ from tvm_ops.schedules.cpu.loops import (
 )
 from tvm_ops.schedules.cpu.tile import FMAS_PER_CYCLE, Panels
 from tvm_ops.schedules.problem import Problem, TiledImplementation, decline_unless_float32, decline_unless_plain
+from tvm_ops.targets import Cpu
 
 # With two FMA units of latency 4, fewer sums than this leave the units idle.
 _WIDEST_STRIP = 8
-_LONGEST_UNROLLED_WINDOW = 7
+LONGEST_UNROLLED_WINDOW = 7
+
+
+def widest_strip(cpu: Cpu) -> int:
+    """The pixels under a strip take as many registers as its sums, and products that are not fused take more."""
+    return min(_WIDEST_STRIP, cpu.registers // 2 - (1 if cpu.has_fma else 2))
 
 
 @dataclass(frozen=True)
@@ -55,8 +61,7 @@ class Sliding(TiledImplementation):
     def candidates(cls, problem: Problem) -> Iterator[Self]:
         window, cpu = window_of(problem), problem.target
         width = window.output[-1]
-        # The pixels under a strip take as many registers as its sums, and products that are not fused take more.
-        widest = min(_WIDEST_STRIP, cpu.registers // 2 - (1 if cpu.has_fma else 2))
+        widest = widest_strip(cpu)
         strip = balanced(width, widest)[1] if isinstance(width, int) else widest
         vectors = math.ceil(dims.estimate(problem.result.destination.shape[-1]) / cpu.lanes)
         vectors = next(count for count in (4, 3, 2, 1) if vectors % count == 0)
@@ -147,7 +152,7 @@ class Sliding(TiledImplementation):
         tasks = outer[: len(outer) // 2 + 1]
         run_in_parallel(sch, tasks)
         keep_in_registers(sch, [column, lane])
-        accumulate(sch, "totals", at=vector, tile_rank=2, unroll=_LONGEST_UNROLLED_WINDOW)
+        accumulate(sch, "totals", at=vector, tile_rank=2, unroll=LONGEST_UNROLLED_WINDOW)
         sch.vectorize(loops_of(sch, "patch", at=tasks[-1])[-1])
 
 
@@ -166,7 +171,8 @@ class DepthwiseConvolution(Sliding):
         weight = self.packed(problem, problem.operands[1])
         return reducers.SUM, literal(0, "float32"), lambda pixel, *where: pixel * weight(*where)
 
-    def packed(self, problem: Problem, weights: Callable[..., Expr]) -> Callable[..., Expr]:
+    @staticmethod
+    def packed(problem: Problem, weights: Callable[..., Expr]) -> Callable[..., Expr]:
         """The weight for `(tap indices, channel vector, lane)`."""
         (filters, _, *kernel), lanes = problem.operands[1].shape, problem.target.lanes
         packed = Panels.pack(problem, [], kernel, filters, lanes, lambda _, tap, channel: weights(channel, 0, *tap))

@@ -8,6 +8,9 @@ from tvm_ops.graph import rewrite
 from tvm_ops.graph.infer import Evaluator, Inference
 from tvm_ops.graph.passes import PASSES
 
+# A GPU has no L2 of its own for each core, its tensor cores take float16 as it is, and it has math instructions.
+_FOR_CPUS = ("expansions", "widen", "tables")
+
 
 def passes(graph: ir.Graph, evaluate: Evaluator, for_gpu: bool = False) -> Iterator[str]:
     """Transform a graph whose inputs are bound. Yields each pass's name after it, to dump, verify or stop at."""
@@ -20,8 +23,8 @@ def passes(graph: ir.Graph, evaluate: Evaluator, for_gpu: bool = False) -> Itera
     inference.symbols.resolve_graph(graph)
     yield "inference"
     for name, rules in PASSES.items():
-        if for_gpu and name in ("widen", "tables"):
-            continue  # Tensor cores take float16 as it is, and a GPU has instructions for the math functions.
+        if for_gpu and name in _FOR_CPUS:
+            continue
         try:
             rewrite.apply_rules(graph, inference, rules)
         except Exception as error:

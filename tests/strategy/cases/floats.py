@@ -5,6 +5,7 @@ from tvm_ops.schedules.cpu.attention import Attention
 from tvm_ops.schedules.cpu.compact_winograd import CompactWinograd
 from tvm_ops.schedules.cpu.convolution import DirectConvolution
 from tvm_ops.schedules.cpu.elementwise import Elementwise
+from tvm_ops.schedules.cpu.expanded import Apart, Bands
 from tvm_ops.schedules.cpu.generic import Generic
 from tvm_ops.schedules.cpu.matmul import MatMul
 from tvm_ops.schedules.cpu.paired import PairedConvolution, PairedMatMul
@@ -63,6 +64,17 @@ def depthwise(rng):
     attributes, kernel, image = window(rng, int(rng.choice([1, 2, 2, 2, 3])))
     x = normal(rng, size(rng, most=2), channels, *image)
     return convolution_case(rng, f"{attributes}, group={channels}", x, channels, 1, kernel)
+
+
+def expanded(rng):
+    narrow, wide, kernel = size(rng, most=67), size(rng, least=2), some(rng, [2, 3, 3, 5], 2)
+    x = normal(rng, size(rng, most=2), narrow, size(rng, 15, 49), size(rng, 5, 33))
+    activation = rng.choice(["Relu(e)", "Clip(e, low, high)", "HardSwish(e)", "LeakyRelu<alpha=0.3>(e)", "Identity(e)"])
+    attributes = f"group={wide}, strides={some(rng, [1, 1, 2, 3], 2)}, pads={some(rng, [0, 1, 1, 2, 3], 4)}"
+    body = f"e = Conv(x, v, c) a = {activation} d = Conv<{attributes}>(a, w, b) y = Relu(d)"
+    weights = {"v": normal(rng, wide, narrow, 1, 1), "w": normal(rng, wide, 1, *kernel)}
+    others = {"b": normal(rng, wide), "c": normal(rng, wide), "low": np.float32(-1), "high": np.float32(6)}
+    return {"body": body, "inputs": {"x": x}, "open_shapes": {"x": ["batch", *x.shape[1:]]}, **weights, **others}
 
 
 def winograd(rng):
@@ -153,7 +165,9 @@ def generic(rng):
 
 
 CASES = {
+    Apart: expanded,
     Attention: attention,
+    Bands: expanded,
     CompactWinograd: winograd,
     DepthwiseConvolution: depthwise,
     DirectConvolution: direct,

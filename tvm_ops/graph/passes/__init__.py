@@ -6,6 +6,7 @@ from tvm_ops.graph.passes import (
     borders,
     canonical,
     dilation,
+    expansions,
     halves,
     heads,
     layout,
@@ -40,6 +41,7 @@ PASSES: dict[str, list[Rule]] = {
     "unread": unread.RULES,
     "projections": projections.RULES,
     "reshapes": reshapes.RULES,
+    "expansions": expansions.RULES,
     "widen": halves.LAST_RULES,
     "tables": tables.RULES,
 }
