@@ -79,6 +79,7 @@ FILL = "y = ConstantOfShape<value=float[1] {1}>(s)"
         (FILL, lambda m: attribute(m).t.dims.append(3), "cannot read the attribute 'value'"),
         (FILL, lambda m: setattr(attribute(m).t, "data_type", 0), "'value' has no element type"),
         (FILL, lambda m: setattr(attribute(m).t, "data_type", 9), "cannot read the attribute 'value'"),
+        (FILL, lambda m: setattr(m.graph.initializer[0], "data_type", 65), "'s' has the unknown element type 65"),
         ("y = Constant<value=1>()", None, "a value of the type tensor"),
         ("y, z = Constant<value_int=1>()", None, "must have one output"),
         ('y = com.microsoft.QuickGelu<alpha="2">(x)', None, "'alpha' is of the wrong type, string"),

@@ -16,6 +16,7 @@ def read(path: Path) -> dict[str, Array]:
     with file_errors("read", path), path.open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file) as archive:
+                assert archive.zip is not None
                 # NumPy never reaches the checksum of an array whose shape has been changed to a smaller one.
                 if damaged := archive.zip.testzip():
                     raise ValueError(f"{damaged} is damaged")

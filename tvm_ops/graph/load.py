@@ -120,13 +120,10 @@ def bind_tensor(value: ir.Value, tensor: ir.TensorProtocol) -> None:
 
 
 def tensor_info(tensor: ir.TensorProtocol, owner: str) -> TensorInfo:
-    try:
-        shape, dtype = tuple(tensor.shape.numpy()), tensor.dtype
-    except ValueError as error:
-        raise Error(f"cannot read {owner}: {error}") from error
+    shape = tuple(tensor.shape.numpy())
     if any(size < 0 for size in shape):
         raise Error(f"{owner} has a negative size in its shape {tensor.shape}; the file is damaged")
-    return _within_limits(shape, element_type(dtype, owner), owner)
+    return _within_limits(shape, element_type(tensor.dtype, owner), owner)
 
 
 def elements(tensor: ir.TensorProtocol, owner: str) -> values.Array:

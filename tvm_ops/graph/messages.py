@@ -10,6 +10,7 @@ from tvm_ops.errors import Error
 DEEPEST = 100  # Protobuf's own limit for what it parses. A model that was built in memory has not met it.
 
 _TENSOR = onnx.TensorProto.DESCRIPTOR
+_ELEMENT_TYPES = frozenset(onnx.TensorProto.DataType.values())
 _TENSOR_TEXTS = [field for field in _TENSOR.fields if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE)]
 
 
@@ -35,12 +36,14 @@ def _spelled(text: str | bytes) -> str:
 
 
 def _invalid_texts(model: onnx.ModelProto) -> Iterator[tuple[Any, str]]:
-    """Each message that has one, and the name of its field."""
+    """Each message that has one, and the name of its field. What cannot be mended is refused on the way."""
     pending: list[tuple[Any, int]] = [(model, 0)]
     while pending:
         message, depth = pending.pop()
         if depth > DEEPEST:
             raise Error("the model's subgraphs or types are nested too deeply for ONNX to store; flatten them")
+        if message.DESCRIPTOR is _TENSOR and message.data_type not in _ELEMENT_TYPES:
+            raise Error(f"the tensor {message.name!r} has the unknown element type {message.data_type}")
         for field, value in _fields(message):
             items = [value] if isinstance(value, str | bytes) or hasattr(value, "ListFields") else value
             if field.type == field.TYPE_MESSAGE:
