@@ -16,6 +16,8 @@ _ALIGNMENT = 64
 _WORK_PER_PROLOGUE = 100_000
 # A guard means a copy with a border, and half of what that reads is in another core's cache.
 _CYCLES_PER_CALL = {intrinsics.MATH: 10, intrinsics.IF_THEN_ELSE: 5}
+# A tensor between two layers lies in the caches of all threads, so even a copy is worth sharing among them.
+_CYCLES_PER_SHARED_VECTOR = 6
 
 
 def move_to_scratch(body: tirx.Stmt, scratch: Var) -> tuple[tirx.Stmt, Dim]:
@@ -133,9 +135,12 @@ def work(statement: tirx.Stmt, symbols: set[Var], vector_bytes: int) -> Dim:
     """Roughly the cycles that a statement takes, for deciding how many threads it is worth."""
     match statement:
         case tirx.For() if statement.kind == tirx.ForKind.VECTORIZED:
-            stored = [dtypes.itemsize(dtype_of(store.value)) for store in find_all(statement.body, tirx.BufferStore)]
+            stores = find_all(statement.body, tirx.BufferStore)
+            stored = [dtypes.itemsize(dtype_of(store.value)) for store in stores]
             vectors = dims.ceil_div(int(statement.extent) * max(stored, default=1), vector_bytes)
-            return dims.product([vectors, work(statement.body, symbols, vector_bytes)])
+            is_shared = any(dims.same(store.buffer.shape[0], ANY_LENGTH) for store in stores)
+            cycles = dims.maximum(work(statement.body, symbols, vector_bytes), _CYCLES_PER_SHARED_VECTOR * is_shared)
+            return dims.product([vectors, cycles])
         case tirx.For():
             is_counted = symbols.issuperset(variables(statement.extent))
             return dims.product([statement.extent if is_counted else 1, work(statement.body, symbols, vector_bytes)])
