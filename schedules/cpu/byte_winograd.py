@@ -16,8 +16,9 @@ from tvm_ops.ops.build import guarded, like, literal
 from tvm_ops.ops.shape import listed
 from tvm_ops.schedules.cpu.dot import pair_dot, word_at
 from tvm_ops.schedules.cpu.loops import Loop, Schedule
+from tvm_ops.schedules.cpu.minimal_filtering import TAPS, MinimalFiltering, decline_unless_3x3
+from tvm_ops.schedules.cpu.patches import Axis
 from tvm_ops.schedules.cpu.tile import Tile
-from tvm_ops.schedules.cpu.winograd import TAPS, MinimalFiltering
 from tvm_ops.schedules.problem import Problem, decline_unless_plain
 from tvm_ops.schedules.steps import pair_step_of, step_of
 from tvm_ops.targets import Cpu
@@ -119,7 +120,7 @@ class ByteWinograd(MinimalFiltering):
 
     @classmethod
     def validate(cls, problem: Problem) -> str | None:
-        if reason := super().validate(problem) or decline_unless_plain(problem):
+        if reason := decline_unless_3x3(problem) or super().validate(problem) or decline_unless_plain(problem):
             return reason
         return "a sum could overflow" if problem.operands[1].shape[1] > MOST_CHANNELS else None
 
@@ -138,18 +139,18 @@ class ByteWinograd(MinimalFiltering):
     def cost(self, problem: Problem) -> float:
         return super().cost(problem) * pair_step_of(problem.target).multiplies / step_of(problem.target).multiplies
 
-    @property
-    def matrices(self) -> WholeTransforms:
-        return WholeTransforms(self.outputs)
+    def matrices(self, axis: Axis) -> WholeTransforms:
+        return WholeTransforms(axis.outputs)
 
     def sample(self, problem: Problem, exists: Sequence[Expr], pixel: Expr) -> Expr:
         return guarded(exists, pixel, problem.operands[2]()).astype("int16")
 
-    def weight(self, problem: Problem, y: Expr, x: Expr, word: Expr, filter_: Expr) -> Expr:
+    def weight(self, problem: Problem, position: Sequence[Expr], piece: Dim, word: Expr, filter_: Expr) -> Expr:
+        y, x = position
         weights, taps = problem.operands[1], [*itertools.product(range(TAPS), repeat=2)]
 
         def factor(row: Expr, tap: int) -> Expr:
-            return opaque(listed([literal(each[tap], "int32") for each in self.matrices.weights], row))
+            return opaque(listed([literal(each[tap], "int32") for each in WholeTransforms(self.outputs).weights], row))
 
         def transformed(channel: Dim) -> Expr:
             return sum(factor(y, a) * factor(x, b) * weights(filter_, channel, a, b).astype("int32") for a, b in taps)
@@ -161,7 +162,7 @@ class ByteWinograd(MinimalFiltering):
         return pair_dot(word_at(samples), weights)
 
     def finishing(self, products: Tensor) -> Callable[[Sequence[Expr], Expr], Expr]:
-        return lambda _, value: self.matrices.divided(value)
+        return lambda _, value: WholeTransforms(self.outputs).divided(value)
 
     def schedule_products(self, sch: Schedule, task: Loop, unroll: int = 1) -> None:
         super().schedule_products(sch, task, unroll)

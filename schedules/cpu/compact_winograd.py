@@ -9,14 +9,17 @@ from tvm_ops.expr import intrinsics
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.walk import Expr
 from tvm_ops.ops.build import at, compute, guarded
+from tvm_ops.schedules.cpu.cook_toom import transforms
 from tvm_ops.schedules.cpu.loops import Loop, Schedule, accumulate, keep_in_registers, loops_of
+from tvm_ops.schedules.cpu.minimal_filtering import TAPS, decline_unless_3x3
 from tvm_ops.schedules.cpu.product import overlapped
 from tvm_ops.schedules.cpu.tile import DRAM_BYTES_PER_CYCLE, LOADS_PER_CYCLE, Panels, Tile, Visit
-from tvm_ops.schedules.cpu.winograd import TAPS, Winograd, schedule_check
+from tvm_ops.schedules.cpu.winograd import Winograd, schedule_check
 from tvm_ops.schedules.problem import Problem
 
 _OUTPUTS = 4
-_SIZE = _OUTPUTS + TAPS - 1
+_MATRICES = transforms(_OUTPUTS, TAPS)
+_SIZE = _MATRICES.size
 # A row of three weights, the transform's constants, and a transformed weight.
 _SPARE_REGISTERS = 8
 _MOST_PATCHES_IN_A_BLOCK = 16
@@ -34,18 +37,22 @@ class CompactWinograd(Winograd):
     name = "compact_winograd"
 
     @classmethod
+    def validate(cls, problem: Problem) -> str | None:
+        return decline_unless_3x3(problem) or super().validate(problem)
+
+    @classmethod
     def candidates(cls, problem: Problem) -> Iterator[Self]:
         cpu = problem.target
         for rows in range(1, (cpu.registers - _SPARE_REGISTERS) // _SIZE + 1):
             yield cls(_OUTPUTS, Tile(rows, 1, cpu.lanes), _MOST_PATCHES_IN_A_BLOCK // rows)
 
-    def multiplying(self, patches: int, filters: int, channels: int) -> float:
+    def multiplying(self, positions: int, patches: int, filters: int, channels: int) -> float:
         steps = patches // self.tile.rows * math.ceil(filters / self.tile.columns) * channels * _SIZE
         computing = steps * (_SIZE * self.tile.rows + _LOADS_OF_WEIGHTS) / LOADS_PER_CYCLE
         return overlapped(computing, 4 * TAPS * TAPS * channels * filters / DRAM_BYTES_PER_CYCLE)
 
     def product(self, total: Expr, y: Expr, x: Expr) -> Expr:
-        return intrinsics.shield(total * (self.matrices.scale(y) * self.matrices.scale(x)))
+        return intrinsics.shield(total * (_MATRICES.scale(y) * _MATRICES.scale(x)))
 
     def transformed_weights(
         self, problem: Problem, tasks: Sequence[Dim], vectors: int, tiles: Dim
@@ -64,7 +71,7 @@ class CompactWinograd(Winograd):
         def of_rows(*indices: Expr) -> Expr:
             _, panel, y, step, *k, within, lane = indices
             visit = Visit(y * tiles + step, _SIZE * tiles)
-            return self.matrices.of_weights(
+            return _MATRICES.of_weights(
                 y, lambda i: panels.streamed([panel], k, (i * TAPS + within) * lanes + lane, visit)
             )
 
@@ -73,7 +80,7 @@ class CompactWinograd(Winograd):
 
         def of_columns(*indices: Expr) -> Expr:
             *step, x, lane = indices
-            return self.matrices.of_weights(x, lambda j: at(rows, *step, j, lane))
+            return _MATRICES.of_weights(x, lambda j: at(rows, *step, j, lane))
 
         transformed = compute([*steps, _SIZE, lanes], of_columns, "weights")
         return lambda place, k, column: transformed(*place[:3], place[4], *k, place[3], column % lanes)

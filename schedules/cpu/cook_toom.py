@@ -52,6 +52,8 @@ class Transforms:
 def transforms(outputs: int, taps: int) -> Transforms:
     """Interpolate at 0, at pairs ±p, and at infinity."""
     size = outputs + taps - 1
+    if size == 1:
+        return Transforms([[1.0]], [[1.0]], [[1.0]])
     points = [0.0, *(sign * magnitude for magnitude in _MAGNITUDES[size] for sign in (1, -1))]
     bases = [polynomial.polyfromroots([other for other in points if other != point]) for point in points]
 

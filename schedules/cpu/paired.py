@@ -56,6 +56,8 @@ class Paired(Product):
     Each thread that works on a block balances its rows: that is cheaper than fetching them from another core.
     """
 
+    slab_share = 0.2  # It has less slack to wait for L3 than a plain loop.
+
     unroll: int = field(default=2, kw_only=True)  # The two phases of a step.
 
     @classmethod

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import add
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Dim, Shape
@@ -42,7 +42,7 @@ from tvm_ops.targets import Cpu
 _PRICE_OF_SHARING = 4
 # With fewer, a thread would use up the weights faster than L3 delivers them.
 _FEWEST_HALVED_ROWS = 48
-_SLAB_SHARE, _MOST_SLABS = 0.2, 8
+_MOST_SLABS = 8
 
 
 @dataclass(frozen=True)
@@ -112,6 +112,8 @@ class Grid:
 class Product(Implementation):
     """Tasks are tiles. They run through a block of rows for one panel of columns, then on to the next panel."""
 
+    slab_share: ClassVar[float] = 0.4  # Of L2.
+
     tile: Tile
     block: int  # The most tiles in a block of rows.
     halves_from: int | None = field(default=None, kw_only=True)  # The rows from which blocks come in pairs.
@@ -143,7 +145,7 @@ class Product(Implementation):
                 yield cls(tile, 1)
             else:
                 # A slab and the next one, which is being prefetched, must share L2 with the rows.
-                wanted = 4 * depth * tile.columns / (cpu.l2_bytes * _SLAB_SHARE) if rows > 2 * tile.rows else 1
+                wanted = 4 * depth * tile.columns / (cpu.l2_bytes * cls.slab_share) if rows > 2 * tile.rows else 1
                 slabs = min(cls.slab_counts(sizes), key=lambda count: (count < wanted, abs(count - wanted)))
                 block = max(64, cpu.l2_bytes // (4 * depth * tile.rows))
                 yield cls(tile, block, halves_from=halves_from, slabs=slabs)

@@ -28,9 +28,9 @@ def layer():
     return model
 
 
-@pytest.mark.parametrize("outputs", [2, 4])
-def test_the_matrices_correlate(outputs):
-    matrices, taps, samples = transforms(outputs, 3), floats(3), floats(outputs + 2)
+@pytest.mark.parametrize(("outputs", "length"), [(1, 1), (2, 3), (3, 2), (2, 5), (3, 4), (4, 3), (5, 2)])
+def test_the_matrices_correlate(outputs, length):
+    matrices, taps, samples = transforms(outputs, length), floats(length), floats(outputs + length - 1)
     got = np.array(matrices.output) @ ((np.array(matrices.weights) @ taps) * (np.array(matrices.input) @ samples))
     np.testing.assert_allclose(got, np.correlate(samples.astype(np.float64), taps), rtol=1e-12)
 

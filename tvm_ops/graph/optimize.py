@@ -8,8 +8,8 @@ from tvm_ops.graph import rewrite
 from tvm_ops.graph.infer import Evaluator, Inference
 from tvm_ops.graph.passes import PASSES
 
-# A GPU has no L2 of its own for each core, its tensor cores take float16 as it is, and it has math instructions.
-_FOR_CPUS = ("expansions", "widen", "tables")
+# These serve kernels that only CPUs have. Tensor cores take float16 as it is, and a GPU has math instructions.
+_FOR_CPUS = ("dilation", "expansions", "widen", "tables")
 
 
 def passes(graph: ir.Graph, evaluate: Evaluator, for_gpu: bool = False) -> Iterator[str]:

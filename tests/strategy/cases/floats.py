@@ -83,6 +83,14 @@ def winograd(rng):
     return convolution_case(rng, f"pads={pads}", x, size(rng, least=16), channels, [3, 3])
 
 
+def any_winograd(rng):
+    channels, rank = size(rng, 16, 49), int(rng.choice([1, 2, 2]))
+    kernel, strides = [*some(rng, [1, 2, 3, 5], rank - 1), *some(rng, [3, 4, 5, 7], 1)], some(rng, [1, 1, 2], rank)
+    x = normal(rng, size(rng, most=2), channels, *(size(rng, 7, 33) for _ in kernel))
+    attributes = f"strides={strides}, pads={some(rng, [0, 1, 2, 3], 2 * rank)}"
+    return convolution_case(rng, attributes, x, size(rng, 16, 67), channels, kernel)
+
+
 def pooling(rng):
     attributes, _, image = window(rng, int(rng.choice([1, 2, 2, 3])), padding_below_kernel=True)
     name = rng.choice(["MaxPool<", "AveragePool<", "AveragePool<count_include_pad=1, "])
@@ -179,5 +187,5 @@ CASES = {
     Pooling: pooling,
     Reduction: reduction,
     Transpose: transpose,
-    Winograd: winograd,
+    Winograd: lambda rng: rng.choice([winograd, any_winograd, any_winograd])(rng),
 }
