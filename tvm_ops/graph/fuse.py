@@ -178,7 +178,9 @@ def _tails(graph: ir.Graph) -> set[ir.Node]:
 
 
 def _may_continue(value: ir.Value, result: ir.Value) -> bool:
-    if value.is_graph_output() or any(support.pattern_of(user) != Pattern.ELEMENTWISE for user in value.consumers()):
+    if value.is_graph_output() or values.is_widely_used(value):
+        return False
+    if any(support.pattern_of(user) != Pattern.ELEMENTWISE for user in value.consumers()):
         return False
     return _has_shape_of(value, result) and values.info(value).itemsize >= values.info(result).itemsize
 

@@ -77,7 +77,7 @@ def made_by(value: ir.Value | None, *names: str) -> ir.Node | None:
 
 def made_only_for_us(value: ir.Value | None, *names: str, users: int = 1) -> ir.Node | None:
     """Like `made_by`, if the match accounts for all the value's users, so that replacing it saves the node."""
-    if value is None or value.is_graph_output() or len(value.consumers()) != users:
+    if value is None or value.is_graph_output() or values.is_widely_used(value) or len(value.consumers()) != users:
         return None
     return made_by(value, *names)
 

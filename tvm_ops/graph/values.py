@@ -14,6 +14,7 @@ from tvm_ops.expr.walk import Expr
 Array: TypeAlias = npt.NDArray[Any]
 # Tensors up to this size may hold sizes, and have their elements followed one by one.
 MOST_NUMBERS = 64
+_MOST_USES = 256
 _FEWEST_DENSE = 1024
 
 
@@ -112,6 +113,11 @@ def operands(node: ir.Node) -> list[ir.Value]:
 
 def is_used(value: ir.Value) -> bool:
     return bool(value.uses()) or value.is_graph_output()
+
+
+def is_widely_used(value: ir.Value) -> bool:
+    """Whether to leave a value alone. If each of its users looked at all the others, that would be quadratic."""
+    return len(value.uses()) > _MOST_USES
 
 
 def label(node: ir.Node) -> str:

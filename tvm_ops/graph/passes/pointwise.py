@@ -37,7 +37,7 @@ def convolve_first(node: ir.Node, op: Builder) -> ir.Value | None:
     if not _is_pointwise(node):
         return None
     x, weights, bias = values.operands(node)[0], node.inputs[1], values.operand(node, 2)
-    if x.is_graph_output() or not all(map(_is_pointwise, x.consumers())):
+    if x.is_graph_output() or values.is_widely_used(x) or not all(map(_is_pointwise, x.consumers())):
         return None
     concat, rank = made_by(x, "Concat"), values.info(x).rank
     parts = values.operands(concat) if concat and argument(concat, "axis") % rank == 1 else [x]

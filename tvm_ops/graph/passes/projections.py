@@ -29,7 +29,7 @@ def join_projections(node: ir.Node, op: Builder) -> ir.Value | None:
     """The first of them adds the joint product, and leaves a part of it for each of the others."""
     if (part := node.meta.pop("joined", None)) is not None:
         return part  # type: ignore[no-any-return]
-    if (own := _projection(node)) is None:
+    if (own := _projection(node)) is None or values.is_widely_used(own.x):
         return None
     ends = [end for user in own.x.consumers() for end in (user, *user.successors()) if end.graph is node.graph]
     siblings = [each for each in map(_projection, dict.fromkeys(ends)) if each and each.x is own.x]
