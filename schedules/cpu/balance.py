@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tvm import tirx
+from tvm import ir, tirx
 
 from tvm_ops.expr import dims, intrinsics
 from tvm_ops.expr.dims import Dim
-from tvm_ops.expr.walk import Expr, Tensor
+from tvm_ops.expr.walk import Expr, Tensor, find_all, is_call
 from tvm_ops.ops.build import compute, literal, select
 from tvm_ops.ops.reducers import SUM, over
 from tvm_ops.schedules import markers
@@ -194,7 +194,9 @@ def balanced_rows(weights: Weights, shape: Sequence[Dim], left: Callable[..., Ex
         extras = select(third == 0, intrinsics.shield(pairs(*tile, row) * factor * factor), scale(energy(*tile, row)))
         scaled = intrinsics.shield(weighted(tile, row, chunk, third, lane) * factor)
         # Nothing hides the wait for the next tile's rows, as the multiplications of a plain product would.
-        scaled = markers.prefetch(scaled, source(tile, row + height, chunk, third, 0))
+        # Where an element is scaled as it is read, the first load is the row's own.
+        calls = find_all(source(tile, row + height, chunk, third, 0), ir.Call)
+        scaled = markers.prefetch(scaled, next(call for call in calls if is_call(call, intrinsics.TENSOR_LOAD)))
         return tirx.if_then_else(chunk < chunks.count, scaled, extras)
 
     return compute([*tiles, chunks.count + 1, height, 3, lanes], element, _ROWS)

@@ -9,7 +9,8 @@ from tvm_ops.graph.infer import Evaluator, Inference
 from tvm_ops.graph.passes import PASSES
 
 # These serve kernels that only CPUs have. Tensor cores take float16 as it is, and a GPU has math instructions.
-_FOR_CPUS = ("dilation", "expansions", "widen", "tables")
+# It has no Winograd, and its products copy no rows.
+_FOR_CPUS = ("dilation", "prologues", "dilation", "expansions", "widen", "tables")
 
 
 def passes(graph: ir.Graph, evaluate: Evaluator, for_gpu: bool = False) -> Iterator[str]:
