@@ -32,8 +32,8 @@ from tvm_ops.schedules.problem import Operand, Problem, TiledImplementation, alw
 from tvm_ops.targets import Cpu
 
 _SOFTMAX_CYCLES_PER_VECTOR = 10
-# A wider block's queries and scores push the keys and values out of L1.
-_CROWDING_PER_VECTOR = 0.03
+# A wider block's queries and scores push the keys and values out of L1. The narrowest reads them from L2 too often.
+_CROWDING, _NARROWEST_COST = 0.03, 1.15
 # Eight keys at a time are enough independent sums to hide the latency of a multiply-add.
 _ONE_QUERY = Tile(rows=8, vectors=1, lanes=1)
 
@@ -76,7 +76,8 @@ class Attention(TiledImplementation):
         block = self.scoring.columns
         softmax = keys * self.scoring.vectors * _SOFTMAX_CYCLES_PER_VECTOR
         cycles = self.scoring.cycles(keys, block, depth) + softmax + self.mixing.cycles(block, width, keys)
-        return math.ceil(queries / block) * cycles * (1 + _CROWDING_PER_VECTOR * self.scoring.vectors)
+        vectors = self.scoring.vectors
+        return math.ceil(queries / block) * cycles * (_NARROWEST_COST if vectors == 1 else 1 + _CROWDING * vectors)
 
     def emit(self, problem: Problem) -> None:
         """Where open queries meet a cache of keys, add a nest for one query, which would fill one lane of a block."""

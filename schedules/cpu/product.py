@@ -43,6 +43,7 @@ _PRICE_OF_SHARING = 4
 # With fewer, a thread would use up the weights faster than L3 delivers them.
 _FEWEST_HALVED_ROWS = 48
 _MOST_SLABS = 8
+_FEWEST_PANELS = 16
 
 
 @dataclass(frozen=True)
@@ -140,8 +141,10 @@ class Product(Implementation):
         row_length = dims.estimate(sizes.depth[-1]) + columns
         halves_from = max(_FEWEST_HALVED_ROWS, depth * columns // (_PRICE_OF_SHARING * row_length))
         for tile in cls.tiles(cpu, sizes):
-            # Small weights stay in L2. Large ones are read once for as many rows as L2 holds.
-            if 4 * depth * columns <= cpu.l2_bytes // 2 and rows >= columns // 2:
+            # Small weights stay in L2. Large ones are read once for as many rows as L2 holds, and prefetched. But each
+            # thread prefetches one panel in vain, which one tile of rows does not make up for on a few panels.
+            is_brief = isinstance(sizes.rows, int) and rows <= tile.rows and columns < _FEWEST_PANELS * tile.columns
+            if is_brief or (4 * depth * columns <= cpu.l2_bytes // 2 and rows >= columns // 2):
                 yield cls(tile, 1)
             else:
                 # A slab and the next one, which is being prefetched, must share L2 with the rows.
@@ -188,7 +191,10 @@ class Product(Implementation):
         if stays_narrow(problem.operands[1], problem.target):
             # Each tile widens each vector of weights, in about a cycle, on a unit that would multiply.
             computing += math.ceil(rows / self.tile.rows) * math.ceil(columns / self.tile.lanes) * depth
-        return batch * overlapped(computing, weights / DRAM_BYTES_PER_CYCLE)
+        # With an odd count of tasks, one of two cores idles during the last.
+        tasks = max(1, batch * math.ceil(columns / self.tile.columns) * (rows // self.tile.rows))
+        idle = tasks % 2 / tasks if weights > problem.target.l1_bytes else 0
+        return batch * overlapped(computing, weights / DRAM_BYTES_PER_CYCLE) * (1 + idle)
 
     def cycles(self, cpu: Cpu, rows: int, columns: int, depth: int) -> float:
         """The modelled time of the arithmetic."""
