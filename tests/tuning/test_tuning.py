@@ -71,6 +71,18 @@ def test_an_interrupted_run_is_resumed(offer, log_path, monkeypatch):
     assert (again.measured, again.rows[0].is_changed, len(statuses(log_path))) == (0, True, 4)
 
 
+def test_what_is_known_outlasts_an_interruption_of_its_batch(offer, log_path, monkeypatch):
+    offer("slow", "wrong", "crashes", "fast")
+
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(experiments.Experiments, "_time", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        tvm_ops.tune(MODEL, log_path)
+    assert sorted(statuses(log_path)) == [("crashes", "crashed"), ("wrong", "wrong")]
+
+
 def test_a_win_that_the_whole_model_does_not_bear_out_is_not_chosen(offer, log_path, monkeypatch):
     offer("fast", "slow")
     timing = experiments.Timing

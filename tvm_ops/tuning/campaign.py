@@ -94,7 +94,7 @@ class Campaign:
         if unfit := sum(not self._searches[record.workload].learn(record) for record in records):
             log.notice("skipping %d of the records in %s, whose knobs are no longer offered", unfit, self._log)
         # They were right for the compiler of their day.
-        records += self._note(self._experiments.check([*map(Candidate._make, self._best().items())]).items())
+        records += self._note(self._experiments.check([*map(Candidate._make, self._best().items())]))
         chosen = {each.workload: self._searches[each.workload].space.locate(each.setting) for each in standing(records)}
         return {name: setting for name, setting in chosen.items() if setting and setting != self._defaults[name]}
 
@@ -141,11 +141,14 @@ class Campaign:
         return [part for part in batch if part]
 
     def _measure(self, batch: list[list[Candidate]]) -> None:
-        self._note(self._experiments.time(batch, self._best()).items())
+        self._note(self._experiments.time(batch, self._best()))
 
     def _note(self, outcomes: Iterable[tuple[Candidate, Timing | Status]]) -> list[Record]:
-        records = [self._record(*each) for each in outcomes]
-        log.append(self._log, records)
+        """Each is logged at once, to outlast a kill. The searches learn last, since all are timed against one base."""
+        records = []
+        for each in outcomes:
+            records.append(record := self._record(*each))
+            log.append(self._log, [record])
         for record in records:
             self._searches[record.workload].learn(record)
             self._outcomes[Candidate(record.workload, record.setting)] = record.status

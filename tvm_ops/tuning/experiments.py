@@ -46,21 +46,20 @@ class Experiments:
         self._base: tuple[Settings, Trial] = {}, default
         self._right: set[Candidate] = set()
 
-    def check(self, candidates: Sequence[Candidate]) -> dict[Candidate, Status]:
-        """What is wrong with each that does not give the default's results."""
-        faults = _blaming([each for each in candidates if each not in self._right], self._check)
-        self._right.update(each for each in candidates if each not in faults)
-        return faults
+    def check(self, candidates: Sequence[Candidate]) -> Iterator[tuple[Candidate, Status]]:
+        """What is wrong with each that does not give the default's results, as soon as that is known."""
+        return _blaming([each for each in candidates if each not in self._right], self._check)
 
-    def time(self, batch: Sequence[Sequence[Candidate]], base: Settings) -> dict[Candidate, Timing | Status]:
+    def time(self, batch: Sequence[Sequence[Candidate]], base: Settings) -> Iterator[tuple[Candidate, Timing | Status]]:
         """The candidates of each part of the batch take their places in one trial, which takes turns with the base."""
-        faults = self.check([each for part in batch for each in part])
+        candidates = [each for part in batch for each in part]
+        yield from self.check(candidates)
         if self._base[0] != base:
             if self._base[1] is not self._default:
                 self._base[1].path.unlink()
             self._base = dict(base), self._trials.write(self._trials.plan(base))
-        right = [each for part in batch for each in part if each not in faults]
-        return {**faults, **_blaming(right, lambda some: self._time([[*filter(some.count, part)] for part in batch]))}
+        right = [each for each in candidates if each in self._right]
+        yield from _blaming(right, lambda some: self._time([[each for each in part if each in some] for part in batch]))
 
     @contextmanager
     def built(self, settings: Sequence[Settings]) -> Iterator[list[Trial]]:
@@ -92,6 +91,7 @@ class Experiments:
             for setting in settings:
                 if not all(map(self._agree, next(results), reference)):
                     faults[Candidate(origin.workload, setting)] = Status.WRONG
+        self._right.update(each for each in candidates if each not in faults)
         return faults
 
     def _elements(self, probe: Probe, outputs: Mapping[str, Array]) -> Array:
@@ -125,15 +125,16 @@ class Experiments:
 
 def _blaming(
     candidates: Sequence[Candidate], attempt: Callable[[Sequence[Candidate]], Mapping[Candidate, _Outcome]]
-) -> dict[Candidate, _Outcome | Status]:
+) -> Iterator[tuple[Candidate, _Outcome | Status]]:
     """Halve what fails, until it is one candidate."""
     try:
-        return {**attempt(candidates)} if candidates else {}
+        yield from attempt(candidates).items() if candidates else ()
     except Failure as failure:
-        if len(candidates) == 1:
-            return {candidates[0]: failure.status}
-    half = len(candidates) // 2
-    return _blaming(candidates[:half], attempt) | _blaming(candidates[half:], attempt)
+        if half := len(candidates) // 2:
+            yield from _blaming(candidates[:half], attempt)
+            yield from _blaming(candidates[half:], attempt)
+        else:
+            yield candidates[0], failure.status
 
 
 @contextmanager
