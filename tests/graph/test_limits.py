@@ -14,6 +14,7 @@ from benchmarks import scaling
 from benchmarks.scaling import chain
 from tests.support import assert_close, assert_matches, build, check, floats, ints, kernels, make_model
 from tvm_ops.graph import infer, limits
+from tvm_ops.runtime.context import Context
 
 X = {"x": floats(4, scaling.WIDTH)}
 OPSETS = 'opset_import: ["": 20, "own": 1]'
@@ -127,10 +128,14 @@ def test_a_node_with_hundreds_of_inputs(operator, dtype):
     assert_close(build(model)({"x": rows})["y"], wanted, tolerance=1e-3)
 
 
-def test_a_chain_of_slices_of_an_open_size():
-    first = "end = Constant<value_ints=[-1]>() v0 = Identity(x)"
-    model = chain("{next} = Slice({v}, zero, end)", 30, first=first, last="y = Neg({v})", rows="n")
+@pytest.mark.parametrize(("start", "is_deferred"), [(0, False), (-100, True)])
+def test_a_chain_of_slices_of_an_open_size(start, is_deferred):
+    """Counting both bounds from the end uses the size twice."""
+    first = f"start = Constant<value_ints=[{start}]>() end = Constant<value_ints=[-1]>() v0 = Identity(x)"
+    model = chain("{next} = Slice({v}, start, end)", 12, first=first, last="y = Neg({v})", rows="n")
     compiled = build(model)
+    (context := Context(compiled._loaded, 1)).prepare([(33, scaling.WIDTH)])
+    assert (context.output_shapes == [None]) == is_deferred
     for rows in (0, 17, 33):
         assert_matches(compiled, model, {"x": floats(rows, scaling.WIDTH)})
 

@@ -183,4 +183,7 @@ def _position(bound: Dim, size: Dim, low: Dim, high: Dim) -> Dim:
     """A bound counted from the start, and clamped. If the limits cross, as on an empty axis, `high` wins."""
     if isinstance(bound, int) and abs(bound) >= _BEYOND_ANY_SIZE:
         return high if bound > 0 else dims.minimum(low, high)
+    if isinstance(bound, int) and bound <= 0 and dims.same(high, size):
+        # This cannot pass the end. To say so would repeat the size, and double it along a chain of slices.
+        return dims.maximum(bound + size, low) if bound else 0
     return dims.minimum(dims.maximum(dims.choose(bound < 0, bound + size, bound), low), high)
