@@ -24,13 +24,12 @@ from tvm_ops.schedules.cpu.loops import (
     loops_of,
     run_in_parallel,
 )
+from tvm_ops.schedules.cpu.sliding import LONGEST_UNROLLED_WINDOW, WIDEST_STRIP
 from tvm_ops.schedules.cpu.starts import Start
 from tvm_ops.schedules.cpu.tile import FMAS_PER_CYCLE, Panels
 from tvm_ops.schedules.problem import Problem, TiledImplementation, decline_unless_plain
 from tvm_ops.schedules.steps import step_of
 
-_WIDEST_STRIP = 8
-_LONGEST_UNROLLED_WINDOW = 7
 _CYCLES_PER_WORD = 1.5  # To interleave and store a vector of them.
 
 
@@ -64,14 +63,14 @@ class StackedDepthwise(TiledImplementation):
         window, cpu, (words, rows) = window_of(problem), problem.target, _stack(problem)
         # The sums take half of the registers, and fewer where products wait in registers to be added.
         sums = cpu.registers // 2 - (0 if cpu.has_fma else 4)
-        width, widest = window.output[1], min(_WIDEST_STRIP, max(1, sums // rows))
+        width, widest = window.output[1], min(WIDEST_STRIP, max(1, sums // rows))
         strip = balanced(width, widest)[1] if isinstance(width, int) else widest
         strip_bytes = 4 * words * strip * window.strides[1] * problem.operands[1].shape[0]
         most = max(1, cpu.l1_bytes * 3 // 4 // strip_bytes)
         return (cls(strip, strips) for strips in range(min(most, math.ceil(dims.estimate(width) / strip)), 0, -1))
 
     def alternatives(self, problem: Problem) -> Mapping[str, Sequence[Any]]:
-        return {"strip": range(2, _WIDEST_STRIP + 1), "strips": (1, 2, 4, 8, 16)}
+        return {"strip": range(2, WIDEST_STRIP + 1), "strips": (1, 2, 4, 8, 16)}
 
     def cost(self, problem: Problem) -> float:
         window, (words, rows) = window_of(problem), _stack(problem)
@@ -150,7 +149,7 @@ class StackedDepthwise(TiledImplementation):
         *tasks, _, strip, row, column, lane = loops_of(sch, OUTPUT)
         run_in_parallel(sch, tasks)
         keep_in_registers(sch, [row, column, lane])
-        accumulate(sch, "totals", at=strip, tile_rank=3, unroll=_LONGEST_UNROLLED_WINDOW)
+        accumulate(sch, "totals", at=strip, tile_rank=3, unroll=LONGEST_UNROLLED_WINDOW)
         *_, vector, lane = loops_of(sch, "patch", at=tasks[-1])
         sch.vectorize(lane)
         keep_in_registers(sch, loops_of(sch, "samples", at=vector)[-2:])

@@ -31,13 +31,13 @@ from tvm_ops.schedules.problem import Problem, TiledImplementation, decline_unle
 from tvm_ops.targets import Cpu
 
 # With two FMA units of latency 4, fewer sums than this leave the units idle.
-_WIDEST_STRIP = 8
+WIDEST_STRIP = 8
 LONGEST_UNROLLED_WINDOW = 7
 
 
 def widest_strip(cpu: Cpu) -> int:
     """The pixels under a strip take as many registers as its sums, and products that are not fused take more."""
-    return min(_WIDEST_STRIP, cpu.registers // 2 - (1 if cpu.has_fma else 2))
+    return min(WIDEST_STRIP, cpu.registers // 2 - (1 if cpu.has_fma else 2))
 
 
 @dataclass(frozen=True)
