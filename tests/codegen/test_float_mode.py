@@ -92,3 +92,13 @@ def test_the_mode_is_restored_after_a_failure():
         with pytest.raises(tvm_ops.Error, match="out of range"):
             compiled(inputs)
         assert mode() == before
+
+
+def test_tuning_folds_constants_as_compiling_does(tmp_path):
+    """The index is out of range if the denormal is taken as 0."""
+    body = "halved = Mul(tiny, half) is_zero = Equal(halved, zero) i = Cast<to=7>(is_zero) y = Gather(x, i)"
+    model = make_model(body, {"x": floats(1)}, **{name: WEIGHTS[name] for name in ("tiny", "half", "zero")})
+    with unusual_mode():
+        before = mode()
+        assert tvm_ops.tune(model, tmp_path / "log.jsonl", 0.001).failed == 0
+        assert mode() == before

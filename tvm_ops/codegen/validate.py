@@ -8,6 +8,7 @@ import onnx_ir as ir
 import tvm_ffi
 
 from tvm_ops import targets
+from tvm_ops.codegen import float_mode
 from tvm_ops.codegen.cuda.refusals import refusals
 from tvm_ops.codegen.evaluate import Evaluator
 from tvm_ops.codegen.kernels import KernelBuilder
@@ -44,6 +45,7 @@ def validate(
     return examine(model, target, shapes, dims)[0]
 
 
+@float_mode.standard()
 def examine(
     model: ModelSource,
     target: targets.Choice,

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from tvm_ops import targets
-from tvm_ops.codegen import pipeline
-from tvm_ops.errors import Error, file_errors, require_linux
+from tvm_ops.codegen import float_mode, pipeline
+from tvm_ops.errors import Error, file_errors
 from tvm_ops.files import StrPath
 from tvm_ops.graph import load, support
 from tvm_ops.graph.load import ModelSource
@@ -29,6 +29,7 @@ from tvm_ops.tuning_logs.decisions import decide
 STARTS = ("default", "poor")
 
 
+@float_mode.standard()
 def tune(
     model: ModelSource,
     tuning_log: StrPath,
@@ -86,7 +87,6 @@ def tune(
 
 
 def _check_options(budget: float, threads: int | None, start: str, tracker: str | None, key: str | None) -> None:
-    require_linux()
     check_threads(threads)
     if not isinstance(budget, int | float) or not 0 < budget < math.inf:
         raise Error(f"the budget is {budget!r}, and must be a positive number of seconds")
