@@ -39,6 +39,11 @@ def test_bench_reports_both_engines(folder, capsys):
     assert all(0 < row["p50_ms"] <= row["p99_ms"] for row in engines.values())
 
 
+def test_bench_refuses_to_run_for_ever(folder, capsys):
+    assert main(["bench", "my model.onnx", "--shape", "x:3x8", "--seconds", "inf"]) == 1
+    assert "must be finite" in capsys.readouterr().err
+
+
 def test_verify_agrees(folder, capsys):
     assert main(["verify", "my model.onnx", "--inputs", "in.npz"]) == 0
     assert capsys.readouterr().out.startswith("file: agrees")

@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 import argparse
+import math
 import platform
 import sys
 from pathlib import Path
@@ -89,6 +90,12 @@ def refuse_emulation(target: str, command: str) -> None:
             f"{target} does not run on this {platform.machine()} machine, and a time under emulation says nothing about"
             f" speed; run `tvm-ops {command}` on the target, or check the results here with `tvm-ops verify`"
         )
+
+
+def seconds_to_time(options: argparse.Namespace) -> float:
+    if not math.isfinite(options.seconds):
+        raise Error(f"--seconds is {options.seconds}, and must be finite")
+    return float(options.seconds)
 
 
 def feeds_for(model: Signature, options: argparse.Namespace) -> dict[str, Any]:

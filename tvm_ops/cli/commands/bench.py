@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    seconds = shared.seconds_to_time(options)
     with file_errors("read", options.model), options.model.open("rb") as file:
         is_compiled = file.read(4) == b"\x7fELF"
     if is_compiled and options.against:
@@ -48,7 +49,7 @@ def run(options: argparse.Namespace) -> None:
         loaders: dict[str, Callable[[], Any]] = {"tvm-ops": lambda: tvm_ops.load(library, threads)}
         if options.against:
             loaders[options.against] = lambda: reference.onnxruntime(options.model, threads)
-        report = _measure(loaders, feeds, options.seconds)
+        report = _measure(loaders, feeds, seconds)
     if options.json:
         print(json.dumps({"threads": threads, "engines": report}, indent=2))
         return

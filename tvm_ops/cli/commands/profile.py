@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import math
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    if not math.isfinite(options.seconds):
-        raise Error(f"--seconds is {options.seconds}, and must be finite")
+    seconds = shared.seconds_to_time(options)
     for path in (options.html, options.trace):
         if path and path.resolve() == options.model.resolve():
             raise Error(f"the output {path} is the model itself; choose another path")
     shared.refuse_emulation(options.target, "profile")
-    report = _profile(options)
+    report = _profile(options, seconds)
     print(json.dumps(report, indent=2) if options.json else text.text(report))
     if options.html:
         _write(options.html, page.page(report, options.model.name))
@@ -40,7 +38,7 @@ def run(options: argparse.Namespace) -> None:
         _write(options.trace, json.dumps(trace.trace(report)))
 
 
-def _profile(options: argparse.Namespace) -> dict[str, Any]:
+def _profile(options: argparse.Namespace, seconds: float) -> dict[str, Any]:
     from tvm_ops.graph.load import load  # The other commands must start without the compiler.
     from tvm_ops.profiling.report import profile
 
@@ -49,7 +47,7 @@ def _profile(options: argparse.Namespace) -> dict[str, Any]:
         library = shared.compile_to(options.model, Path(folder, "model.so"), options, on_programs=programs.update)
         model = tvm_ops.load(library, options.threads)
     target = next(each for each in programs if each.name == model.description["target"]["name"])
-    return profile(model, shared.feeds_for(model, options), original, programs[target], target, options.seconds)
+    return profile(model, shared.feeds_for(model, options), original, programs[target], target, seconds)
 
 
 def _write(path: Path, contents: str) -> None:
