@@ -26,15 +26,14 @@ from operator_cases import FAMILIES, Draw
 import tvm_ops
 from tvm_ops import targets
 from tvm_ops.cli import reference
-from tvm_ops.cli.comparison import difference
 from tvm_ops.codegen import toolchain
 from tvm_ops.onnxruntime import SessionOptions
+from tvm_ops.runtime.agreement import difference
 from tvm_ops.runtime.context import Context, Loaded
 
 WAYS = ("C", "Python", "session")
 BATCHES, BATCH_SECONDS = 9, 0.002
 PAUSE_SECONDS = 0.002  # Until our threads have stopped spinning.
-EXACTNESS = argparse.Namespace(tolerance=None, precision="fp32")
 LOOP = """
 #include "tvm_ops.h"
 TVM_OPS_API int repeat(const tvm_ops_model *model, tvm_ops_context *context, const tvm_ops_buffer *buffers,
@@ -117,7 +116,7 @@ def measure(name, case, options):
     # It lives only while it is timed, since its idle threads spin for long.
     peer = reference.onnxruntime_session(model, options.threads)
     (wanted,) = peer.run(None, feeds)
-    worse = max((difference(answer, wanted, EXACTNESS) for answer in answers), key=lambda each: each.error)
+    worse = max((difference(answer, wanted) for answer in answers), key=lambda each: each.error)
     return ours, from_python(peer.run, None, feeds), worse
 
 

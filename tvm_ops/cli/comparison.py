@@ -2,13 +2,9 @@
 
 import argparse
 import bisect
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from tvm_ops import emulation
 from tvm_ops.cli import options as shared
@@ -17,45 +13,9 @@ from tvm_ops.cli.ties import Ties
 from tvm_ops.emulation import Runnable
 from tvm_ops.errors import Error
 from tvm_ops.graph import load, values
+from tvm_ops.runtime.agreement import Difference, difference
 from tvm_ops.runtime.model import Array
 from tvm_ops.temporary import temporary_folder
-
-_TOLERANCE = 1e-4
-_NARROW_TOLERANCE = 2e-2
-
-
-@dataclass(frozen=True)
-class Difference:
-    error: float  # The largest one, over the reference's largest finite element. Infinite if that does not apply.
-    allowed: float
-    remark: str = ""
-
-    @property
-    def is_allowed(self) -> bool:
-        return self.error <= self.allowed
-
-    def as_json(self) -> dict[str, Any]:
-        return {"agrees": self.is_allowed, "error": self.error if math.isfinite(self.error) else None}
-
-    def __str__(self) -> str:
-        return f"{'agrees' if self.is_allowed else 'DIFFERS'}, {self.remark or f'error {self.error:.1e}'}"
-
-
-def difference(ours: Array, theirs: Array, options: argparse.Namespace) -> Difference:
-    """Only floats have a tolerance, and their NaNs and infinities must match."""
-    if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
-        return Difference(math.inf, 0, f"{ours.dtype}{list(ours.shape)} for {theirs.dtype}{list(theirs.shape)}")
-    if "float" not in ours.dtype.name:
-        unequal = int(np.count_nonzero(ours != theirs))
-        return Difference(math.inf if unequal else 0, 0, f"{unequal} of {ours.size} elements are unequal")
-    if (tolerance := options.tolerance) is None:
-        tolerance = _TOLERANCE if ours.itemsize >= 4 and options.precision == "fp32" else _NARROW_TOLERANCE
-    ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
-    finite = np.isfinite(ours) & np.isfinite(theirs)
-    if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
-        return Difference(math.inf, tolerance, "NaN or infinity stands in other places")
-    scale = max(np.abs(theirs[finite]).max(initial=0), np.finfo(np.float32).tiny)
-    return Difference(float(np.abs(ours[finite] - theirs[finite]).max(initial=0) / scale), tolerance)
 
 
 def compile_and_load(source: Path, options: argparse.Namespace) -> Runnable:
@@ -75,10 +35,16 @@ class Comparison:
 
 def compare(model: Runnable, source: Path, feeds: Mapping[str, Array], options: argparse.Namespace) -> Comparison:
     ours, theirs = model(feeds), reference.onnxruntime(source, model.threads, optimize=False)(feeds)
-    found = Comparison({port.name: difference(ours[port.name], x, options) for port, x in zip(model.outputs, theirs)})
+    found = Comparison(_differences(ours, {port.name: x for port, x in zip(model.outputs, theirs)}, options))
     if not found.agrees and (settled := _with_our_ties(ours, source, feeds, options)) and settled.agrees:
         return settled
     return found
+
+
+def _differences(
+    ours: Mapping[str, Array], theirs: Mapping[str, Array], options: argparse.Namespace
+) -> dict[str, Difference]:
+    return {name: difference(each, theirs[name], options.precision, options.tolerance) for name, each in ours.items()}
 
 
 def _with_our_ties(
@@ -98,7 +64,7 @@ def _with_our_ties(
     if followed is None:
         return None
     theirs, found = followed
-    return Comparison({name: difference(each, theirs[name], options) for name, each in ours.items()}, found)
+    return Comparison(_differences(ours, theirs, options), found)
 
 
 def first_node_that_differs(options: argparse.Namespace, feeds: Mapping[str, Array]) -> str | None:

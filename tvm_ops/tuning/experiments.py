@@ -1,19 +1,19 @@
 """Checking and timing candidates, many at once, and finding the one to blame if that fails."""
 
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
+from tvm_ops.codegen import pipeline
 from tvm_ops.codegen.program import Origin
 from tvm_ops.errors import Error
-from tvm_ops.expr import dims, dtypes
+from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.walk import Var
+from tvm_ops.runtime.agreement import difference
 from tvm_ops.runtime.model import Array
 from tvm_ops.targets import Gpu
 from tvm_ops.tuning.lab import Failure, Lab
@@ -22,9 +22,6 @@ from tvm_ops.tuning.workloads import Workload, seconds_of
 from tvm_ops.tuning_logs.record import Setting, Status
 
 _PROCESSES = 3
-# As parts of a result's largest element.
-_TOLERANCE = 1e-4
-_NARROW_TOLERANCE = 2e-2
 
 _Outcome = TypeVar("_Outcome")
 
@@ -64,7 +61,7 @@ class Experiments:
     @contextmanager
     def built(self, settings: Sequence[Settings]) -> Iterator[list[Trial]]:
         """Nothing is being compiled any more inside the block, so the machine is quiet."""
-        with _building(), ThreadPoolExecutor(len(os.sched_getaffinity(0)), "link") as pool:
+        with _building(), pipeline.workers() as pool:
             jobs = [pool.submit(self._trials.write, self._trials.plan(each)) for each in settings]
             trials = [job.result() for job in jobs]
         try:
@@ -100,13 +97,8 @@ class Experiments:
         return np.ndarray(shape, flat.dtype, flat.view(np.uint8).data, 0, [step * flat.itemsize for step in steps])
 
     def _agree(self, got: Array, wanted: Array) -> bool:
-        if not dtypes.is_float(wanted.dtype.name):
-            return np.array_equal(got, wanted)
         target = self._trials.target
-        is_narrow = wanted.itemsize < 4 or (isinstance(target, Gpu) and target.precision != "fp32")
-        got, wanted = (each.astype(np.float64 if each.itemsize > 4 else np.float32) for each in (got, wanted))
-        largest = float(np.abs(wanted).max(initial=0, where=np.isfinite(wanted)))
-        return np.allclose(got, wanted, 0, largest * (_NARROW_TOLERANCE if is_narrow else _TOLERANCE), equal_nan=True)
+        return difference(got, wanted, target.precision if isinstance(target, Gpu) else "fp32").is_allowed
 
     def _time(self, batch: Sequence[Sequence[Candidate]]) -> dict[Candidate, Timing | Status]:
         (settings, base), parts = self._base, [part for part in batch if part]
