@@ -1,7 +1,7 @@
 """Writing C: text as escaped data, and expressions of symbols as arithmetic that cannot trap."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import tvm_ffi
@@ -53,6 +53,11 @@ def string(text: str) -> str:
 def initializer(fields: Mapping[str, object]) -> str:
     """That of a structure."""
     return "{\n" + "".join(f"  .{name} = {value},\n" for name, value in fields.items()) + "}"
+
+
+def array(kind: str, items: Iterable[object]) -> str:
+    """A literal that ends with a 0, and so is never empty."""
+    return f"(const {kind}[]){{{', '.join(map(str, [*items, 0]))}}}"
 
 
 def c_type(dtype: str) -> str:

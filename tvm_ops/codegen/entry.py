@@ -9,7 +9,7 @@ from tvm import ir
 
 from tvm_ops.codegen import float_mode
 from tvm_ops.codegen import program as steps
-from tvm_ops.codegen.c_source import Function, c_type, initializer, string
+from tvm_ops.codegen.c_source import Function, array, c_type, initializer, string
 from tvm_ops.codegen.program import Argument, Deliver, Launch, Place, Program, Read, Reserve, Step, Weights
 from tvm_ops.expr import dims, dtypes
 from tvm_ops.expr.requirements import Requirement
@@ -33,11 +33,10 @@ class Entry:
         self._first_dims = [0, *itertools.accumulate(port.info.rank for port in (*program.inputs, *program.outputs))]
 
     def source(self, target: Cpu) -> str:
-        prepare, run = self._prepare(), self._run()
-        name, features = self._name, ", ".join([*map(string, target.features), "0"])
+        name, prepare, run = self._name, self._prepare(), self._run()
         fields = {
             "target": string(target.name),
-            "features": f"(const char *const[]){{{features}}}",
+            "features": array("char *const", map(string, target.features)),
             "symbols": len(self._symbols),
             "arenas": self._arenas,
             "launches": len(self._launches),

@@ -1,6 +1,5 @@
 """Computing constants while compiling, with the same kernels that would compute them at run time."""
 
-import ctypes
 from collections.abc import Mapping
 from concurrent.futures import Future
 
@@ -8,7 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 from tvm_ops import targets
-from tvm_ops.codegen import toolchain, views
+from tvm_ops.codegen import views
+from tvm_ops.codegen.in_process import LoadedKernel
 from tvm_ops.codegen.kernels import Kernel, KernelBuilder
 from tvm_ops.codegen.program import Place, Weights
 from tvm_ops.codegen.routine import Routines
@@ -18,7 +18,6 @@ from tvm_ops.graph import values
 from tvm_ops.graph.calls import Call
 from tvm_ops.graph.fuse import Group
 from tvm_ops.graph.values import Array
-from tvm_ops.runtime.library import Library
 from tvm_ops.schedules.problem import Nest, Operand, Preparation
 
 
@@ -28,7 +27,7 @@ class Evaluator:
     def __init__(self, builder: KernelBuilder) -> None:
         self._builder = builder
         self._define = Routines(targets.host())
-        self._libraries: dict[str, Library] = {}
+        self._loaded: dict[str, LoadedKernel] = {}
 
     def fold(self, call: Call, output: ir.Value) -> Array:
         """One output of a call on constants."""
@@ -71,16 +70,9 @@ class Evaluator:
                 self._run_all(nest.retry, memory, label)
 
     def _run(self, kernel: Kernel, arrays: list[Array]) -> int:
-        if kernel.name not in self._libraries:
-            # Another thread may be running the same kernel by now, and its library must stay loaded.
-            self._libraries.setdefault(kernel.name, Library(toolchain.link_bare(kernel.object_file)))
-        word, address = ctypes.c_int64, ctypes.c_void_p
-        function = self._libraries[kernel.name].function(kernel.name, None, address, word, word, address, address)
-        arguments = np.array([array.ctypes.data for array in arrays], np.int64)
-        scratch, status = np.empty(kernel.scratch_bytes, np.uint8), ctypes.c_uint8()
-        if kernel.tasks:
-            function(arguments.ctypes.data, 0, kernel.tasks, scratch.ctypes.data, ctypes.byref(status))
-        return status.value
+        # Another thread may have loaded the same kernel by now.
+        loaded = self._loaded.get(kernel.name) or self._loaded.setdefault(kernel.name, LoadedKernel(kernel))
+        return loaded.run([array.ctypes.data for array in arrays], kernel.tasks, kernel.scratch_bytes)
 
 
 def _empty(info: TensorInfo) -> Array:

@@ -3,13 +3,13 @@
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from importlib import resources
 from pathlib import Path
 
 import tvm_ffi
 
-from tvm_ops.codegen.c_source import initializer, string
+from tvm_ops.codegen.c_source import array, initializer, string
 from tvm_ops.codegen.cuda.entry import GpuEntry
 from tvm_ops.codegen.entry import Entry
 from tvm_ops.codegen.program import Port, Program, Weights
@@ -26,8 +26,8 @@ def library_source(programs: Mapping[Cpu, Program], offsets: Mapping[Weights, in
         "inputs": len(best.inputs),
         "outputs": len(best.outputs),
         "ports": "ports",
-        "first_dims": _array("size_t", [0, *itertools.accumulate(port.info.rank for port in ports)]),
-        "programs": _array("tvm_ops_program *const", [f"&{each}" for each in names]),
+        "first_dims": array("size_t", [0, *itertools.accumulate(port.info.rank for port in ports)]),
+        "programs": array("tvm_ops_program *const", [f"&{each}" for each in names]),
     }
     parts = [
         '#include "model.h"',
@@ -87,8 +87,8 @@ def _port(port: Port) -> dict[str, object]:
         "name": string(port.name),
         "dtype": string(port.info.dtype),
         "element_bytes": port.info.itemsize,
-        "shape": f"{{{port.info.rank}, {_array('int64_t', _dims(port))}}}",
-        "dim_names": _array("char *const", dim_names),
+        "shape": f"{{{port.info.rank}, {array('int64_t', _dims(port))}}}",
+        "dim_names": array("char *const", dim_names),
         "dlpack_code": int(tvm_ffi.dtype(port.info.dtype).type_code),
         "is_deferred": int(port.is_deferred),
     }
@@ -96,8 +96,3 @@ def _port(port: Port) -> dict[str, object]:
 
 def _dims(port: Port) -> list[int]:
     return [size if isinstance(size, int) else -1 for size in port.declared_shape]
-
-
-def _array(kind: str, items: Iterable[object]) -> str:
-    """It ends with a 0, and so is never empty."""
-    return f"(const {kind}[]){{{', '.join(map(str, [*items, 0]))}}}"

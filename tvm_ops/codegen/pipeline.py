@@ -85,9 +85,9 @@ def compile(
         jobs: list[Future[Any]] = [linker, *builder.started]
         bar = Bar(
             as_completed(jobs),
-            "compiling",
-            len(jobs),
-            False,
+            desc="compiling",
+            total=len(jobs),
+            leave=False,
             unit="kernel",
             delay=_PATIENCE_SECONDS,
             disable=not progress,

@@ -1,6 +1,6 @@
 """What the entry point does: a list of steps on buffers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -171,6 +171,11 @@ class Program:
     outputs: list[Port]
     requirements: list[Requirement]  # Of the inputs' shapes.
     steps: list[Step]
+
+    def sizes_given(self, shapes: Iterable[Sequence[int]]) -> dict[Var, Dim]:
+        """The values of the open sizes, for inputs of these shapes."""
+        pairs = (pair for port, shape in zip(self.inputs, shapes) for pair in zip(port.info.shape, shape))
+        return {symbol: size for symbol, size in pairs if isinstance(symbol, ir.Var)}
 
 
 def all_steps(steps: Sequence[Step]) -> Iterator[Step]:

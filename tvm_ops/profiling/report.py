@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
-from tvm import ir as tvm_ir
 
 from tvm_ops.codegen import program as steps
 from tvm_ops.codegen.program import Launch, Origin, Place, Program, Temporary, Weights
@@ -82,8 +81,7 @@ def _measure(model: Model, feeds: Mapping[str, Array], seconds: float) -> tuple[
 
 
 def _sizes(program: Program, feeds: Mapping[str, Array]) -> Size:
-    given = (pair for port in program.inputs for pair in zip(port.info.shape, feeds[port.name].shape))
-    symbols: dict[tvm_ir.Var, Dim] = {symbol: size for symbol, size in given if isinstance(symbol, tvm_ir.Var)}
+    symbols = program.sizes_given(feeds[port.name].shape for port in program.inputs)
 
     def size(dim: Dim) -> int | None:
         value = dims.replace(dim, symbols)

@@ -1,6 +1,5 @@
 """The machine's limits, measured with the register tile that the kernels use, on operands that cost it nothing."""
 
-import ctypes
 import mmap
 import threading
 import time
@@ -11,15 +10,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tvm_ops.codegen import toolchain
 from tvm_ops.codegen.dump import Dump
+from tvm_ops.codegen.in_process import LoadedKernel
 from tvm_ops.codegen.kernels import KernelBuilder
 from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.tensor_info import TensorInfo
 from tvm_ops.expr.walk import Expr
 from tvm_ops.ops.build import compute
-from tvm_ops.runtime.library import Library
 from tvm_ops.schedules.cpu.loops import OUTPUT, Schedule, keep_in_registers, loops_of
 from tvm_ops.schedules.cpu.tile import Tile, multiply, register_tiles, schedule_multiply
 from tvm_ops.schedules.problem import Operand, Problem
@@ -88,11 +86,9 @@ class _Probe:
         problem.add(compute(totals.shape, lambda *i: sums.store(i[1:], totals(*i)), OUTPUT), schedule, (tile, unroll))
         (nest,) = problem.nests
         with ThreadPoolExecutor(1) as pool:
-            kernel = KernelBuilder(pool, Dump()).start(nest, cpu).result()
+            self._kernel = LoadedKernel(KernelBuilder(pool, Dump()).start(nest, cpu).result())
         self._order = [[left, right, sums].index(each) for each in nest.operands]
         self._order += [3 if symbol.same_as(passes) else 4 for symbol in nest.symbols]
-        self._library, word, address = Library(toolchain.link_bare(kernel.object_file)), ctypes.c_int64, ctypes.c_void_p
-        self._function = self._library.function(kernel.name, None, address, word, word, address, address)
 
     @property
     def _turn_bytes(self) -> int:
@@ -117,8 +113,7 @@ class _Probe:
 
         def call() -> None:
             words = [*(buffer.ctypes.data for buffer in buffers), passes, turns]
-            arguments, status = np.array([words[position] for position in self._order], np.int64), ctypes.c_uint8()
-            self._function(arguments.ctypes.data, 0, 1, None, ctypes.byref(status))
+            self._kernel.run([words[position] for position in self._order], tasks=1)
 
         return call
 

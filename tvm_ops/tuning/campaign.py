@@ -57,8 +57,7 @@ class Campaign:
             for name, each in self._workloads.items()
             if (each.seconds >= _LEAST_SHARE * self._total or name in decided) and can_be_probed(each.origin, default)
         }
-        shapes = zip((port.info.shape for port in default.program.inputs), (array.shape for array in inputs))
-        sizes = {size: given for pair in shapes for size, given in zip(*pair) if not isinstance(size, int)}
+        sizes = default.program.sizes_given(array.shape for array in inputs)
         self._experiments = Experiments(trials, lab, default, self._workloads, sizes)
         self._outcomes: dict[Candidate, str] = {}
 

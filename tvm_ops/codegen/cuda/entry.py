@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from tvm_ops.codegen import program as steps
-from tvm_ops.codegen.c_source import Function, c_type, initializer, string
+from tvm_ops.codegen.c_source import Function, array, c_type, initializer, string
 from tvm_ops.codegen.cuda import images
 from tvm_ops.codegen.entry import Entry
 from tvm_ops.codegen.program import Launch, Place, Program, Weights
@@ -26,7 +26,7 @@ class GpuEntry(Entry):
             for number, kernel in enumerate(self._kernels)
         ]
         launches = [
-            f"{{{self._kernel_numbers[kernel.name]}, {_list('char *const', [*map(string, kernel.complaints)])}}}"
+            f"{{{self._kernel_numbers[kernel.name]}, {array('char *const', map(string, kernel.complaints))}}}"
             for kernel in (launch.kernel.result() for launch in self._launches)
         ]
         fields = {
@@ -35,8 +35,8 @@ class GpuEntry(Entry):
             "is_replayable": int(all(isinstance(s, Launch | steps.Reserve | Requirement) for s in self._program.steps)),
             "image_count": dims.ceil_div(len(kernels), images.BATCH),
             "kernel_count": len(kernels),
-            "kernels": _list("tvm_ops_gpu_kernel", kernels),
-            "launches": _list("tvm_ops_gpu_launch", launches),
+            "kernels": array("tvm_ops_gpu_kernel", kernels),
+            "launches": array("tvm_ops_gpu_launch", launches),
         }
         return f'#include "cuda/launch.h"\n\nconst tvm_ops_gpu_program tvm_ops_gpu = {initializer(fields)};'
 
@@ -58,7 +58,3 @@ class GpuEntry(Entry):
         copy = code.variable("char *", f"tvm_ops_fetch(context, {start}, {count} * {info.itemsize})")
         code.line(f"if (!{copy}) return -1;")
         return f"(const {c_type(info.dtype)} *){copy} - {first}"
-
-
-def _list(kind: str, items: list[str]) -> str:
-    return f"(const {kind}[]){{{', '.join([*items, '0'])}}}"
