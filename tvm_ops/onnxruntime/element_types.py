@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tvm_ops.onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
-from tvm_ops.session.interface import numpy_type
+from tvm_ops.runtime.model import numpy_type
 
 # By ONNX's code, from 1. Importing ONNX for this would take longer than starting a session.
 _BY_CODE = (

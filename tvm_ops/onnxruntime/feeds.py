@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from tvm_ops.onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
-from tvm_ops.runtime.model import Array
-from tvm_ops.session.interface import Declared, Interface, numpy_type
+from tvm_ops.runtime.model import Array, numpy_type
+from tvm_ops.session.interface import Declared, Interface
 
 
 def as_arrays(feeds: Any, interface: Interface) -> dict[str, Array]:

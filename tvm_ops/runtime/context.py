@@ -128,25 +128,25 @@ class Context:
         for shape in shapes:
             listed.extend((len(shape), address))
             address += dims.itemsize * len(shape)
-        self._check(self._descriptor.prepare(self.handle, listed.buffer_info()[0], len(shapes)))
+        self.check(self._descriptor.prepare(self.handle, listed.buffer_info()[0], len(shapes)))
         found = map(self.output_shape, range(self._descriptor.output_count))
         self.output_shapes = [None if -1 in shape else shape for shape in found]
         self.input_shapes = shapes
 
     def output_shape(self, index: int) -> Shape:
         if (shape := self._outputs.get(index)) is None:
-            self._check(self._descriptor.output_shape(self.handle, index, shape := _Shape()))
+            self.check(self._descriptor.output_shape(self.handle, index, shape := _Shape()))
             self._outputs[index] = shape
         return tuple(shape.dims[: shape.rank])
 
     def copy_output(self, index: int, destination: Any) -> None:
-        self._check(self._descriptor.copy_output(self.handle, index, destination.ctypes.data, destination.nbytes))
+        self.check(self._descriptor.copy_output(self.handle, index, destination.ctypes.data, destination.nbytes))
 
     def time_kernels(self, seconds: Any) -> None:
         """Add each kernel's time to its entry of the array, until this is called with None."""
         place = (None, 0) if seconds is None else (seconds.ctypes.data, seconds.size)
-        self._check(self._descriptor.time_kernels(self.handle, *place))
+        self.check(self._descriptor.time_kernels(self.handle, *place))
 
-    def _check(self, status: int) -> None:
+    def check(self, status: int) -> None:
         if status:
             raise self._loaded.failure(self.handle)

@@ -77,10 +77,7 @@ class GpuModel(Model):
         library = self._library_of(tensors)
         buffers = [word for port, tensor in zip(self.inputs, tensors) for word in _buffer(tensor, port)]
         shapes = [tuple(tensor.shape) for tensor in tensors]
-        try:
-            context = self._idle.pop()
-        except IndexError:
-            context = Context(self._loaded, self.threads)
+        context = self._take_context()
         try:
             if shapes != context.input_shapes:
                 self._prepare(context, shapes)
@@ -93,7 +90,7 @@ class GpuModel(Model):
         with contextlib.ExitStack() as stack, contextlib.suppress(IndexError):
             while True:
                 stack.callback(self._idle.append, context := self._idle.pop())
-                self._check(context, self._fields.wait(context.handle))
+                context.check(self._fields.wait(context.handle))
 
     def _library_of(self, tensors: list[Any]) -> _Torch | _CuPy:
         for port, tensor in zip(self.inputs, tensors):
@@ -110,16 +107,12 @@ class GpuModel(Model):
             results[port.name] = tensor = _allocate(library, port, (0,) if shape is None else shape)
             buffers += _buffer(tensor, port)
         packed, count = self._pack(*buffers), len(buffers) // 2
-        self._check(context, self._fields.invoke_on_stream(context.handle, packed, count, library.stream))
+        context.check(self._fields.invoke_on_stream(context.handle, packed, count, library.stream))
         for index, port in enumerate(self.outputs):
             if context.output_shapes[index] is None:
                 results[port.name] = tensor = _allocate(library, port, context.output_shape(index))
-                self._check(context, self._loaded.descriptor.copy_output(context.handle, index, *_buffer(tensor, port)))
+                context.check(self._loaded.descriptor.copy_output(context.handle, index, *_buffer(tensor, port)))
         return results
-
-    def _check(self, context: Context, status: int) -> None:
-        if status:
-            raise self._loaded.failure(context.handle)
 
 
 def _is_on_gpu(tensor: Any) -> bool:

@@ -108,16 +108,19 @@ class Model(Signature):
             raise self._wrong_names(feeds) from None
         if len(feeds) != len(arrays):
             raise self._wrong_names(feeds)
-        try:
-            context = self._idle.pop()
-        except IndexError:
-            context = Context(self._loaded, self.threads)
+        context = self._take_context()
         try:
             if shapes != context.input_shapes:
                 self._prepare(context, shapes)
             return self._invoke(context, arrays)
         finally:
             self._idle.append(context)
+
+    def _take_context(self) -> Context:
+        try:
+            return self._idle.pop()
+        except IndexError:  # Looking first would race with other threads.
+            return Context(self._loaded, self.threads)
 
     def _prepare(self, context: Context, shapes: list[tuple[int, ...]]) -> None:
         self.check_shapes(shapes)
@@ -142,11 +145,8 @@ class Model(Signature):
 
     def kernel_seconds(self, feeds: Mapping[str, Any]) -> Array:
         """Run once, and return the time that each entry of `description["kernels"]` took."""
-        context, seconds = (
-            self._idle.pop() if self._idle else Context(self._loaded, self.threads),
-            np.zeros(len(self.description["kernels"])),
-        )
-        arrays = self.arrays(feeds)
+        arrays, seconds = self.arrays(feeds), np.zeros(len(self.description["kernels"]))
+        context = self._take_context()
         context.time_kernels(seconds)
         try:
             self._prepare(context, [array.shape for array in arrays])
@@ -157,11 +157,15 @@ class Model(Signature):
         return seconds
 
 
-def _port(entry: Mapping[str, Any]) -> Port:
-    if not hasattr(np, entry["dtype"]):
+def numpy_type(name: str) -> np.dtype[Any]:
+    if not hasattr(np, name):
         with compiler_installed():
             importlib.import_module("ml_dtypes")  # It teaches NumPy the narrow types, and is slow to import.
-    return Port(entry["name"], np.dtype(entry["dtype"]), tuple(entry["shape"]))
+    return np.dtype(name)
+
+
+def _port(entry: Mapping[str, Any]) -> Port:
+    return Port(entry["name"], numpy_type(entry["dtype"]), tuple(entry["shape"]))
 
 
 def _allocate(port: Port, shape: tuple[int, ...], recycler: Recycler) -> Array:

@@ -1,12 +1,9 @@
 """What a model's file declares: all that a session must know of it when its artifacts are in the cache."""
 
 import dataclasses
-import importlib
 import json
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 
 @dataclass(frozen=True)
@@ -42,9 +39,3 @@ class Interface:
         for side in ("inputs", "overridable", "outputs"):
             fields[side] = [Declared(**each) for each in fields[side]]
         return Interface(**fields)
-
-
-def numpy_type(name: str) -> np.dtype[Any]:
-    if not hasattr(np, name):
-        importlib.import_module("ml_dtypes")  # It teaches NumPy the narrow types, and is slow to import.
-    return np.dtype(name)

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    refusals = tvm_ops.validate(options.model, options.target, dict(options.shape), dims=dict(options.dim))
+    refusals = tvm_ops.validate(options.model, **shared.model_arguments(options))
     if options.json:
         print(json.dumps([*map(dataclasses.asdict, refusals)], indent=2))
     else:

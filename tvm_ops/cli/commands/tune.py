@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="an ONNX file")
     parser.add_argument("--tuning-log", type=Path, required=True, metavar="FILE", help="the log to append to")
     parser.add_argument(
-        "--budget", type=float, default=300, metavar="SECONDS", help="the most time to take (default: 300)"
+        "--budget", type=float, default=300, metavar="SECONDS", help="about the most time to take (default: 300)"
     )
     parser.add_argument(
         "--start", choices=["default", "poor"], default="default", help="`poor` tests how well the search recovers"
