@@ -14,9 +14,9 @@ import time
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 
 import tvm_ops
+from tvm_ops.cli import reference
 
 PROMPT = [464, 2106, 286, 14492, 6140, 351, 262, 15541]  # Any tokens of GPT-2's vocabulary do.
 # Lets one engine's threads stop spinning before the other is timed.
@@ -54,9 +54,8 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = args.threads
-    session, compiled = onnxruntime.InferenceSession(args.model, options), load(args.model, args.artifact, args.threads)
+    session = reference.onnxruntime_session(args.model, args.threads)
+    compiled = load(args.model, args.artifact, args.threads)
     engines = {"tvm-ops": lambda feeds: compiled(feeds).values(), "onnxruntime": lambda feeds: session.run(None, feeds)}
     past = [each for each in session.get_inputs() if each.name.startswith("past")]
     empty_cache = {each.name: np.zeros((1, each.shape[1], 0, each.shape[3]), np.float32) for each in past}

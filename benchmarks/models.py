@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from tables import print_header, print_row
 
 import tvm_ops
 from tvm_ops.cli import reference
@@ -82,9 +83,9 @@ def main():
         others = (with_open_sizes if options.open else peers)(path, shapes, options.threads)
         times = milliseconds({"tvm-ops": ours(path, shapes, options.threads), **others}, feeds)
         if not number:
-            print(f"| Model | {' | '.join(times)} | Ratio |\n|{'---|' * (len(times) + 2)}")
+            print_header("Model", *times, "Ratio")
         ratio = min(times[name] for name in others) / times["tvm-ops"]
-        print(f"| {path.stem} | {' | '.join(f'{ms:.2f}' for ms in times.values())} | {ratio:.2f} |", flush=True)
+        print_row(path.stem, *times.values(), ratio)
 
 
 if __name__ == "__main__":

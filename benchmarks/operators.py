@@ -22,6 +22,7 @@ from pathlib import Path
 
 import numpy as np
 from operator_cases import FAMILIES, Draw
+from tables import print_header, print_row
 
 import tvm_ops
 from tvm_ops import targets
@@ -120,15 +121,6 @@ def measure(name, case, options):
     return ours, from_python(peer.run, None, feeds), worse
 
 
-def print_row(*cells):
-    print(f"| {' | '.join(f'{cell:.2f}' if isinstance(cell, float) else cell for cell in cells)} |", flush=True)
-
-
-def print_header(*titles):
-    print_row(*titles)
-    print("|---" * len(titles) + "|")
-
-
 def report(options):
     ratios, wrong = collections.defaultdict(dict), []
     print_header("Case", *WAYS, "onnxruntime", "Session's ratio", "Answer")
@@ -137,13 +129,13 @@ def report(options):
         family, _, rest = name.partition("/")
         ratios[family][rest] = theirs / np.array(ours)
         wrong += [] if verdict.is_allowed else [name]
-        print_row(name, *ours, theirs, theirs / ours[-1], str(verdict))
+        print_row(name, *ours, theirs, theirs / ours[-1], verdict)
     print()
     print_header("Family", "Cases", *WAYS, "Session's worst case")
     means = {family: [*map(statistics.geometric_mean, zip(*each.values()))] for family, each in ratios.items()}
     for family, each in ratios.items():
         worst, name = min((ratio[-1], name) for name, ratio in each.items())
-        print_row(family, str(len(each)), *means[family], f"{worst:.2f}, {name}")
+        print_row(family, len(each), *means[family], f"{worst:.2f}, {name}")
     print_row("Geometric mean", "", *map(statistics.geometric_mean, zip(*means.values())), "")
     if wrong:
         sys.exit(f"answers differ: {', '.join(wrong)}")

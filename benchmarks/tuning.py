@@ -19,6 +19,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from tables import print_header, print_row
 
 import tvm_ops
 from tvm_ops import targets
@@ -140,9 +141,10 @@ def main():
     parser.add_argument("--count", type=int, default=16, help="of layers")
     options = parser.parse_args()
     options.logs.mkdir(parents=True, exist_ok=True)
-    for number, row in enumerate(measures[options.measure](options)):
-        cells = [f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row]
-        print(f"| {' | '.join(cells)} |" + ("" if number else f"\n|{'---|' * len(row)}"), flush=True)
+    rows = measures[options.measure](options)
+    print_header(*next(rows))
+    for row in rows:
+        print_row(*row, digits=3)
 
 
 if __name__ == "__main__":
