@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from tests.differential import images, neighbours, operators, patterns, quantized
+from tests.differential import blocks, images, neighbours, operators, patterns, quantized
 from tests.differential.draft import Draft
 from tvm_ops.targets.host import runnable
 
-_STEPS = operators.STEPS | images.STEPS | neighbours.STEPS | patterns.STEPS | quantized.STEPS
+_STEPS = operators.STEPS | blocks.STEPS | images.STEPS | neighbours.STEPS | patterns.STEPS | quantized.STEPS
 _DTYPES = {"float32": 40, "float16": 3, "float64": 1, "int32": 2, "int64": 2, "uint8": 3, "int8": 2}
 _OPSETS = {11: 1, 13: 2, 17: 3, 19: 2, 22: 4}
 
