@@ -24,7 +24,7 @@ def _quantized(g, x):
     require(x.dtype == np.float32)
     maker = next((node for node in g.nodes if x.name in node.output), None)
     named = {each.name: each for each in (*g.inputs, *g.constants, *g.results)}
-    if maker and maker.op_type == "DequantizeLinear":
+    if maker and maker.op_type == "DequantizeLinear" and all(maker.input) and len(maker.input) == 3:
         return [named[name] for name in maker.input]
     mapping = _mapping(g, x)
     return g.op("QuantizeLinear", x, *mapping), *mapping
