@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tvm_ops
-from tests.support import assert_close, floats, kernels, make_model, optimized, with_onnxruntime
+from tests.support import assert_close, build, floats, kernels, make_model, optimized, with_onnxruntime
 
 pytestmark = pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 
@@ -67,3 +67,24 @@ def test_a_transformer_is_recognised(tmp_path, dtype):
     weights = {name: np.float32(value) for name, value in numbers.items()}
     _, model = check(tmp_path, dtype, body, {"x": floats(2, 20, 32)}, 4, last=np.array([-1]), **weights)
     assert {"tvm_ops.Standardize", "tvm_ops.Attention", "Gelu"} <= set(optimized(model))
+
+
+def test_gemm_leaves_out_c_if_beta_is_0(dtype):
+    inputs = {"a": np.ones((2, 3), dtype), "c": np.array([np.nan, np.inf], dtype)}
+    model = make_model("y = Gemm<beta = 0.0>(a, b, c)", inputs, b=np.ones((3, 2), dtype))
+    np.testing.assert_array_equal(build(model)(inputs)["y"], np.full((2, 2), 3))
+
+
+def test_gemm_transposes_each_matrix_of_a_batch(dtype):
+    a = np.arange(8, dtype=dtype).reshape(2, 2, 2)
+    model = make_model("y = Gemm<transA = 1>(a, b)", {"a": a}, b=np.eye(2, dtype=dtype))
+    np.testing.assert_array_equal(build(model)({"a": a})["y"], a.swapaxes(1, 2))
+
+
+def test_batch_normalization_with_statistics_for_each_element(dtype):
+    if dtype == "bfloat16":
+        pytest.skip("the opsets that have `spatial` do not have bfloat16")
+    x = np.arange(12, dtype=dtype).reshape(2, 2, 3)
+    body = "y = BatchNormalization<spatial = 0, epsilon = 0.0>(x, ones, ones, mean, ones)"
+    model = make_model(body, {"x": x}, opset=7, ones=np.ones_like(x[0]), mean=x[1])
+    np.testing.assert_array_equal(build(model)({"x": x})["y"], x - x[1] + 1)

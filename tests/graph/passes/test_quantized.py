@@ -123,3 +123,13 @@ def test_a_function_of_one_byte_is_a_table(dtype, target):
     net.check(image, outputs, target=target)
     left = optimized(make_model("\n".join(net.lines), {"x": image}, outputs, **net.weights))
     assert (left.count("tvm_ops.LookUp"), left.count("Sigmoid"), left.count("Floor")) == (2, 0, 2)
+
+
+def test_a_table_takes_in_a_clip_whose_bounds_are_attributes():
+    body = """
+        real = DequantizeLinear(x, step, zero)
+        clipped = Clip<min = -1.0, max = 2.0>(real)
+        curve = Tanh(clipped)
+        y = QuantizeLinear(curve, step, zero)
+    """
+    check(body, {"x": np.arange(256, dtype=np.uint8)}, opset=10, step=np.float32(1 / 32), zero=np.uint8(128))

@@ -4,6 +4,7 @@ import onnx_ir as ir
 
 from tvm_ops.expr import dims, dtypes
 from tvm_ops.graph import values
+from tvm_ops.graph.composites.types import cast_to
 from tvm_ops.graph.rewrite import Rule, argument, name_of, number_like, same_shape, scalar_beside
 from tvm_ops.graph.values import Builder
 from tvm_ops.ops.registry import DIALECT
@@ -67,8 +68,11 @@ def small_powers(node: ir.Node, op: Builder) -> ir.Value | None:
 
 
 def gemm_to_matmul(node: ir.Node, op: Builder) -> ir.Value | None:
-    if name_of(node) != "Gemm" or not _computes_in_its_own_type(node):
-        return None
+    return gemm_in_steps(node, op, "MatMul") if name_of(node) == "Gemm" and _computes_in_its_own_type(node) else None
+
+
+def gemm_in_steps(node: ir.Node, op: Builder, matmul: str) -> ir.Value:
+    """A Gemm as the operator `matmul`, and steps in the type of its result."""
 
     def scaled(value: ir.Value, factor: float) -> ir.Value:
         return value if factor == 1 else op("Mul", value, number_like(factor, value))
@@ -78,10 +82,10 @@ def gemm_to_matmul(node: ir.Node, op: Builder) -> ir.Value | None:
         return op("Transpose", x, perm=axes[:-2] + axes[-2:][::-1])
 
     a, b = (swapped(x) if argument(node, flag) else x for x, flag in zip(node.inputs, ("transA", "transB")))
-    product, c = scaled(op("MatMul", a, b), argument(node, "alpha")), values.operand(node, 2)
-    return (
-        product if c is None or argument(node, "beta") == 0 else op("Add", product, scaled(c, argument(node, "beta")))
-    )
+    product, c = scaled(op(matmul, a, b), argument(node, "alpha")), values.operand(node, 2)
+    if c is None or argument(node, "beta") == 0:
+        return product
+    return op("Add", product, scaled(cast_to(op, c, values.info(product).dtype), argument(node, "beta")))
 
 
 def global_pools_to_reductions(node: ir.Node, op: Builder) -> ir.Value | None:

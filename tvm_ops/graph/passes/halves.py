@@ -4,12 +4,12 @@ A register tile converts a vector of weights in one instruction, so weights stay
 operand a scalar at a time, and again for each panel. So that one is widened beforehand, by its producer if possible.
 """
 
-import numpy as np
 import onnx_ir as ir
 
 from tvm_ops.expr import dims, dtypes
 from tvm_ops.graph import support, values
-from tvm_ops.graph.rewrite import Rule, argument, made_only_for_us, name_of
+from tvm_ops.graph.passes.canonical import gemm_in_steps
+from tvm_ops.graph.rewrite import Rule, argument, made_only_for_us, name_of, repeated
 from tvm_ops.graph.values import Builder
 from tvm_ops.ops.registry import DIALECT, Pattern
 
@@ -53,15 +53,7 @@ def gemm(node: ir.Node, op: Builder) -> ir.Value | None:
     """All steps are in float32, so the result is rounded once."""
     if name_of(node) != "Gemm" or not _is_half(node.outputs[0]):
         return None
-
-    def scaled(value: ir.Value, name: str) -> ir.Value:
-        return value if argument(node, name) == 1 else op("Mul", value, np.float32(argument(node, name)))
-
-    a, b = (op("Transpose", x) if argument(node, flag) else x for x, flag in zip(node.inputs, ("transA", "transB")))
-    result, c = scaled(op(_WIDE_MATMUL, a, b), "alpha"), values.operand(node, 2)
-    if c is not None:
-        result = op("Add", result, scaled(op("Cast", c, to=ir.DataType.FLOAT), "beta"))
-    return _narrowed(op, result, node)
+    return _narrowed(op, gemm_in_steps(node, op, _WIDE_MATMUL), node)
 
 
 def normalization(node: ir.Node, op: Builder) -> ir.Value | None:
@@ -71,7 +63,7 @@ def normalization(node: ir.Node, op: Builder) -> ir.Value | None:
     if values.attributes(node).get("training_mode") or any(map(values.is_used, node.outputs[1:])):
         return None
     inputs = [op("Cast", x, to=ir.DataType.FLOAT) for x in node.inputs]
-    return _narrowed(op, op(node.op_type, *inputs, epsilon=argument(node, "epsilon")), node)
+    return _narrowed(op, repeated(op, node, inputs), node)
 
 
 def scalar_operand(node: ir.Node, op: Builder) -> ir.Value | None:

@@ -8,9 +8,8 @@ import onnx_ir as ir
 from tvm_ops.expr import dims
 from tvm_ops.graph import support, values
 from tvm_ops.graph.passes.integer_products import DEQUANTIZE, QUANTIZE, REQUANTIZE
-from tvm_ops.graph.rewrite import Rule, name_of, same_shape
+from tvm_ops.graph.rewrite import Rule, name_of, repeated, same_shape
 from tvm_ops.graph.values import Builder
-from tvm_ops.ops import registry
 from tvm_ops.ops.registry import DIALECT, Pattern
 
 _LOOK_UP = f"{DIALECT}.LookUp"
@@ -36,8 +35,7 @@ def tabulate(node: ir.Node, op: Builder) -> ir.Value | None:
     def table(value: ir.Value | None) -> ir.Value | values.Array | None:
         if value not in inner:
             return np.arange(256, dtype=np.uint8) if value is source else value
-        step = inner[value]
-        return op(name_of(step), *map(table, step.inputs), outputs=None, **values.attributes(step))
+        return repeated(op, inner[value], [*map(table, inner[value].inputs)])
 
     return op(_LOOK_UP, source, op("Reshape", table(result), [256]))
 
@@ -62,15 +60,14 @@ def _chain(last: ir.Node) -> tuple[list[ir.Node], set[ir.Value]]:
 
 
 def _is_step(node: ir.Node) -> bool:
-    """Whether it treats all elements alike, can be written anew, and fails for none of them."""
-    operator = support.operator_of(node)
-    if operator is None or operator is not registry.find(node.domain, node.op_type, support.NEWEST_OPSET):
+    """Whether it treats all elements alike and fails for none of them."""
+    if support.pattern_of(node) != Pattern.ELEMENTWISE:
         return False
     operands = values.operands(node)[: 1 if name_of(node) == _LOOK_UP else None]
     if any(values.is_constant(each) and not dims.is_constant(values.info(each).size, 1) for each in operands):
         return False
     is_float = not node.domain and {values.info(each).dtype for each in (*operands, *node.outputs)} == {"float32"}
-    return operator.pattern == Pattern.ELEMENTWISE and (is_float or name_of(node) in _ON_BYTES)
+    return is_float or name_of(node) in _ON_BYTES
 
 
 RULES: list[Rule] = [tabulate]
