@@ -2,6 +2,8 @@
 
 import onnx_ir as ir
 
+from tvm_ops.ops.registry import full_name
+
 _DOMAINS = {
     "ai.onnx.ml": "classical machine learning",
     "ai.onnx.preview.training": "training",
@@ -19,7 +21,7 @@ _CONTAINERS: dict[type, str] = {ir.SequenceType: "a sequence", ir.OptionalType: 
 
 
 def of_node(node: ir.Node) -> str | None:
-    name = f"{node.domain}.{node.op_type}".lstrip(".")
+    name = full_name(node.domain, node.op_type)
     if kind := _DOMAINS.get(node.domain) or _OPERATORS.get(name):
         return f"{kind} ({name})"
     values = [value for value in (*node.inputs, *node.outputs) if value is not None]

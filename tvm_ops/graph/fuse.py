@@ -135,10 +135,8 @@ def _only_group(node: ir.Node, group_of: dict[ir.Node, list[ir.Node]]) -> list[i
 
 
 def _group_to_join(node: ir.Node, group_of: dict[ir.Node, list[ir.Node]], heads: set[ir.Node]) -> list[ir.Node] | None:
-    if (
-        support.pattern_of(node) not in (Pattern.ELEMENTWISE, *_ANCHORS)
-        or (group := _only_group(node, group_of)) is None
-    ):
+    can_fuse = support.pattern_of(node) in (Pattern.ELEMENTWISE, *_ANCHORS)
+    if not can_fuse or (group := _only_group(node, group_of)) is None:
         return None
     if any(support.pattern_of(user) != Pattern.ELEMENTWISE or user in heads for user in node.successors()):
         return None
@@ -169,9 +167,8 @@ def _tails(graph: ir.Graph) -> set[ir.Node]:
     tails: set[ir.Node] = set()
     for node in graph:
         sources = [value for value in values.operands(node) if value.producer() in tails]
-        follows = support.pattern_of(node) == Pattern.ELEMENTWISE and any(
-            _may_continue(v, node.outputs[0]) for v in sources
-        )
+        is_elementwise = support.pattern_of(node) == Pattern.ELEMENTWISE
+        follows = is_elementwise and any(_may_continue(value, node.outputs[0]) for value in sources)
         if follows or (support.pattern_of(node) in _ANCHORS and not _joins_in_place(node)):
             tails.add(node)
     return tails

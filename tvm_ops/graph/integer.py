@@ -17,6 +17,7 @@ from tvm_ops.errors import Error
 from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Dim
 from tvm_ops.graph import values
+from tvm_ops.graph.building import reshape
 from tvm_ops.graph.values import Builder
 from tvm_ops.ops.registry import DIALECT
 
@@ -33,7 +34,7 @@ def is_zero(value: ir.Value | None) -> bool:
 
 def flipped(op: Builder, x: ir.Value | values.Array) -> ir.Value:
     earlier = x.producer() if isinstance(x, ir.Value) else None
-    is_undone = earlier is not None and earlier.op_type == "FlipSign"
+    is_undone = earlier is not None and (earlier.domain, earlier.op_type) == (DIALECT, "FlipSign")
     return values.operand(earlier if is_undone else None, 0) or op(f"{DIALECT}.FlipSign", x)
 
 
@@ -79,9 +80,7 @@ def convolution(
         sums = op("Sub", sums, op("Mul", window_sums, _int32(op, w_zero)))
     if x_zero is not None:
         depth = dims.product(window)
-        filter_sums = op(
-            f"{DIALECT}.ByteSum", op("Reshape", weights, [filters, depth], allowzero=1), axes=[1], keepdims=0
-        )
+        filter_sums = op(f"{DIALECT}.ByteSum", reshape(op, weights, [filters, depth]), axes=[1], keepdims=0)
         sums = _without_left_zero(op, sums, x_zero, filter_sums, w_zero, depth)
     return sums
 

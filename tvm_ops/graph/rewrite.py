@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
 import onnx_ir as ir
 
 from tvm_ops.expr import dims
 from tvm_ops.graph import calls, edit, values
 from tvm_ops.graph.infer import Inference
 from tvm_ops.graph.values import Builder
-from tvm_ops.ops.registry import DIALECT
+from tvm_ops.ops.registry import DIALECT, full_name
 
 # A rule returns what replaces the node's outputs, or None if it does not apply.
 Rule: TypeAlias = Callable[[ir.Node, Builder], ir.Value | Sequence[ir.Value] | None]
@@ -66,7 +65,7 @@ def _is_dead(node: ir.Node) -> bool:
 
 
 def name_of(node: ir.Node) -> str:
-    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+    return full_name(node.domain, node.op_type)
 
 
 def made_by(value: ir.Value | None, *names: str) -> ir.Node | None:
@@ -98,6 +97,13 @@ def same_shape(a: ir.Value | None, b: ir.Value | None) -> bool:
     return dims.same_shape(values.info(a).shape, values.info(b).shape)
 
 
+def is_per_channel(term: ir.Value, image: ir.Value) -> bool:
+    """Whether `term` is a constant that, broadcast against a channels-first `image`, varies along no other axis."""
+    shape, channel_axis = values.info(term).shape, 1 - values.info(image).rank
+    others = (size for axis, size in enumerate(shape, -len(shape)) if axis != channel_axis)
+    return values.is_constant(term) and all(dims.is_constant(size, 1) for size in others)
+
+
 def argument(node: ir.Node, name: str) -> Any:
     """What the operator's parameter gets from this node, be it an input, an attribute or the default."""
     call = calls.bind(node)
@@ -112,7 +118,3 @@ def repeated(op: Builder, node: ir.Node, inputs: Sequence[Any]) -> ir.Value:
     if (maker := result.producer()) is not None:
         maker.meta["label"] = values.label(node)
     return result
-
-
-def number_like(number: float, other: ir.Value | None) -> values.Array:
-    return np.array(number, values.info(other).dtype)

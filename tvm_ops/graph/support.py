@@ -63,7 +63,7 @@ class Refusal:
     @staticmethod
     def of(node: ir.Node, reason: str) -> "Refusal":
         name = node.name or (node.outputs[0].name if node.outputs else "")
-        return Refusal(name, f"{node.domain}.{node.op_type}".lstrip("."), reason)
+        return Refusal(name, registry.full_name(node.domain, node.op_type), reason)
 
     @property
     def place(self) -> str:
@@ -119,7 +119,7 @@ def port_refusal(value: ir.Value) -> str | None:
 
 
 def refusals(node: ir.Node) -> list[str]:
-    name, opset = f"{node.domain}.{node.op_type}".lstrip("."), node.version or NEWEST_OPSET
+    name, opset = registry.full_name(node.domain, node.op_type), node.version or NEWEST_OPSET
     schema, operator = schema_of(node), operator_of(node)
     if not node.domain:
         if opset > NEWEST_OPSET:

@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from tvm_ops.graph import values
-from tvm_ops.graph.composites.types import narrowed_like, widened
+from tvm_ops.graph.building import narrowed_like, widened
 from tvm_ops.graph.values import Builder
 
 _MOST_TERMS = 32

@@ -2,10 +2,9 @@
 
 from tvm import tirx
 
-from tvm_ops.errors import Error
 from tvm_ops.expr import dims
 from tvm_ops.expr.walk import Expr, Tensor
-from tvm_ops.ops.build import at, like, one_of, require_rank, require_shape, scalar, select, shape_of
+from tvm_ops.ops.build import at, like, one_of, only, require_rank, require_shape, scalar, select, shape_of
 from tvm_ops.ops.heap import Entry, Heap, ordinal
 from tvm_ops.ops.registry import DIALECT, Dims, operator
 from tvm_ops.ops.sequential import Array, Variable, bind, loop, loops, repeat_while, sequential, tasks, when, working
@@ -29,9 +28,7 @@ def suppress_boxes(
     require_rank(scores, "scores", 3, 3)
     batches, classes, count = shape_of(scores)
     require_shape(boxes, "boxes", [batches, count, 4])
-    if limit is not None and len(limit) != 1:
-        raise Error(f"max_output_boxes_per_class has {len(limit)} elements, and must have one")
-    most = dims.minimum(dims.maximum(limit[0] if limit else 0, 0), count)
+    most = dims.minimum(dims.maximum(0 if limit is None else only(limit, "max_output_boxes_per_class"), 0), count)
     threshold = like(0, boxes) if iou_threshold is None else scalar(iou_threshold, "iou_threshold")
     floors = [] if score_threshold is None else [scalar(score_threshold, "score_threshold")]
 

@@ -18,6 +18,7 @@ from tvm_ops.ops.build import (
     compute,
     element_type,
     like,
+    only,
     replaced,
     require_rank,
     require_shape,
@@ -141,10 +142,9 @@ def one_hot(indices: Tensor, depth: Reals, values: Tensor, *, axis: int = -1) ->
 
 def _one_hot(indices: Tensor, depth: Reals, values: Tensor, axis: int, wraps: bool) -> Tensor:
     """With `wraps`, a negative index counts from the end."""
-    if len(depth) != 1:
-        raise Error(f"depth has {len(depth)} elements, and must have one")
+    classes = dims.simplify(dims.widen(only(depth, "depth")))
     require_shape(values, "values", [2])
-    axis, classes, shape = axis_index(axis, indices.ndim + 1), dims.simplify(dims.widen(depth[0])), shape_of(indices)
+    axis, shape = axis_index(axis, indices.ndim + 1), shape_of(indices)
 
     def element(*i: Expr) -> Expr:
         index = indices(*i[:axis], *i[axis + 1 :])

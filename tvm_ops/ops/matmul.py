@@ -2,14 +2,14 @@
 
 from tvm import tirx
 
-from tvm_ops.expr import dims
+from tvm_ops.expr import dims, dtypes
 from tvm_ops.expr.intrinsics import cast, checked
 from tvm_ops.expr.requirements import require, require_equal
-from tvm_ops.expr.walk import Expr, Tensor
+from tvm_ops.expr.walk import Expr, Tensor, dtype_of
 from tvm_ops.ops.broadcast import broadcast_indices, broadcast_reader, broadcast_shapes, elementwise
-from tvm_ops.ops.build import at, compute, kept, like, literal, require_rank, require_shape, shape_of
+from tvm_ops.ops.build import at, compute, kept, like, literal, require_rank, require_shape, shape_of, typed
 from tvm_ops.ops.reducers import SUM, over
-from tvm_ops.ops.registry import operator
+from tvm_ops.ops.registry import DIALECT, operator
 from tvm_ops.ops.shape import permuted
 
 
@@ -29,6 +29,12 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
         return over(SUM, [depth], lambda k: at(a, *in_a, *row, k) * at(b, *in_b, k, *column))
 
     return compute([*batch, *rows, *columns], element)
+
+
+@operator("WideMatMul", domain=DIALECT)
+def wide_matmul(a: Tensor, b: Tensor) -> Tensor:
+    """A product whose sums stay in the type that they are accumulated in. Its operands may differ in width."""
+    return typed(matmul(a, b), dtype_of(a))
 
 
 @operator("Gemm")
@@ -83,6 +89,6 @@ def _swapped(x: Tensor) -> Tensor:
 
 def _scaled(value: Expr, factor: float) -> Expr:
     """Integers are scaled as floats, since the factor may be a fraction."""
-    if factor == 1 or "float" in str(value.ty):
+    if factor == 1 or dtypes.is_float(dtype_of(value)):
         return value * like(factor, value)
-    return cast(value.astype("float64") * literal(factor, "float64"), str(value.ty))
+    return cast(value.astype("float64") * literal(factor, "float64"), dtype_of(value))

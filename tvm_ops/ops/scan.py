@@ -3,10 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 
-from tvm_ops.errors import Error
 from tvm_ops.expr import intrinsics
 from tvm_ops.expr.walk import Expr, Tensor, dtype_of
-from tvm_ops.ops.build import axis_index, like, select, shape_of
+from tvm_ops.ops.build import axis_index, like, only, select, shape_of
 from tvm_ops.ops.reducers import larger
 from tvm_ops.ops.registry import Constant, operator
 from tvm_ops.ops.sequential import Array, bind, loop, loops, sequential, tasks, working
@@ -45,9 +44,7 @@ def scan(
 
 
 def _only(axis: Constant) -> int:
-    if axis.size != 1:
-        raise Error(f"axis has {axis.size} elements, and must have one")
-    return int(axis.item())
+    return int(only(axis.ravel().tolist(), "axis"))
 
 
 @operator("CumSum")

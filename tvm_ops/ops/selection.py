@@ -6,11 +6,10 @@ Where the data decides how many, the operator here gives room for the most that 
 
 from tvm import tirx
 
-from tvm_ops.errors import Error
 from tvm_ops.expr import dims
 from tvm_ops.expr.requirements import require
 from tvm_ops.expr.walk import Expr, Tensor, dtype_of
-from tvm_ops.ops.build import all_of, at, axis_index, compute, guarded, like, replaced, select, shape_of
+from tvm_ops.ops.build import all_of, at, axis_index, compute, guarded, like, only, replaced, select, shape_of
 from tvm_ops.ops.heap import Entry, Heap, is_before, ordinal
 from tvm_ops.ops.registry import DIALECT, Dims, Pattern, operator
 from tvm_ops.ops.sequential import Array, Variable, bind, loop, loops, repeat_while, sequential, tasks, when, working
@@ -24,9 +23,7 @@ _RUN = 64
 def top_k(x: Tensor, k: Dims, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> list[Tensor]:
     """The result is always sorted, which is one of the orders that `sorted=0` allows."""
     axis, shape = axis_index(axis, x.ndim), shape_of(x)
-    if len(k) != 1:
-        raise Error(f"K has {len(k)} elements, and must have one")
-    (count,), length = k, shape[axis]
+    count, length = only(k, "K"), shape[axis]
     require(all_of([count >= 0, count <= length]), f"K is {count}, and must be between 0 and the axis's size, {length}")
 
     def fill(values: Array, indices: Array) -> None:

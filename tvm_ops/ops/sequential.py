@@ -115,9 +115,9 @@ def loops(shape: Sequence[Dim]) -> Iterator[list[Expr]]:
 
 
 @contextmanager
-def loop(count: Dim, start: Dim = 0) -> Iterator[Expr]:
-    """Count from `start` to before `count`."""
-    with T.serial(dims.as_expr(0), dims.as_expr(count - start)) as step:
+def loop(end: Dim, start: Dim = 0) -> Iterator[Expr]:
+    """Count from `start` to before `end`."""
+    with T.serial(dims.as_expr(0), dims.as_expr(end - start)) as step:
         yield start + step
 
 

@@ -15,7 +15,7 @@ from tvm_ops.expr.walk import Expr, Tensor
 from tvm_ops.ops.build import compute, guarded, one_of, require_rank, require_shape, shape_of
 from tvm_ops.ops.convolution import biased
 from tvm_ops.ops.reducers import SUM, over
-from tvm_ops.ops.window import Window, image_operator
+from tvm_ops.ops.window import AUTO_PADS, Window, image_operator
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def spreads(
 ) -> list[Spread]:
     """From ONNX's attributes. Those that are not about the geometry may be passed too."""
     rank, window = len(image), Window.over(image, kernel, **attributes)
-    one_of("auto_pad", auto_pad, ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
+    one_of("auto_pad", auto_pad, AUTO_PADS)
     extras = output_padding or [0] * rank
     # Some exporters put the batch and the channels before the spatial sizes.
     if len(extras) != rank or min(extras) < 0 or (output_shape and len(output_shape) not in (rank, rank + 2)):

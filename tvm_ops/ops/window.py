@@ -16,6 +16,8 @@ from tvm_ops.ops.build import guarded, one_of, require_rank
 from tvm_ops.ops.registry import DIALECT, operator
 from tvm_ops.ops.shape import permuted
 
+AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+
 
 @dataclass(frozen=True)
 class Window:
@@ -45,7 +47,7 @@ class Window:
         """From ONNX's attributes. Those that are not about the window may be passed too."""
         rank = len(image)
         strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0] * (2 * rank)
-        one_of("auto_pad", auto_pad, ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
+        one_of("auto_pad", auto_pad, AUTO_PADS)
         if not len(kernel) == len(strides) == len(dilations) == len(pads) / 2 == rank:
             raise Error(f"the kernel, strides, dilations and pads do not all fit {rank} spatial axes")
         if min(*strides, *dilations, *(size for size in kernel if isinstance(size, int))) < 1 or min(pads) < 0:

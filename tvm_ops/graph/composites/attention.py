@@ -9,6 +9,7 @@ from tvm_ops.errors import Error
 from tvm_ops.expr import dims, dtypes
 from tvm_ops.expr.requirements import require, require_equal
 from tvm_ops.graph import values
+from tvm_ops.graph.building import reshape
 from tvm_ops.graph.values import Builder
 from tvm_ops.ops.registry import DIALECT, Pattern, operator
 
@@ -76,14 +77,14 @@ def in_heads(op: Builder, x: ir.Value, count: int | None) -> ir.Value:
         return x
     if len(shape) != 3 or count is None or count < 1:
         raise Error("Q, K and V must have rank 4, or rank 3 with a positive number of heads")
-    split = op("Reshape", x, [*shape[:2], count, shape[2] // count], allowzero=1)
+    split = reshape(op, x, [*shape[:2], count, shape[2] // count])
     return op("Transpose", split, perm=[0, 2, 1, 3])
 
 
 def merged(op: Builder, x: ir.Value) -> ir.Value:
     """The inverse of `in_heads`."""
     batch, heads, length, width = values.info(x).shape
-    return op("Reshape", op("Transpose", x, perm=[0, 2, 1, 3]), [batch, length, heads * width], allowzero=1)
+    return reshape(op, op("Transpose", x, perm=[0, 2, 1, 3]), [batch, length, heads * width])
 
 
 def grouped(
@@ -97,7 +98,7 @@ def grouped(
     def in_groups(x: ir.Value) -> ir.Value:
         batch, own, *matrix = values.info(x).shape
         outer = dims.minimum(own, groups)
-        return op("Reshape", x, [batch, outer, own // dims.maximum(outer, 1), *matrix], allowzero=1)
+        return reshape(op, x, [batch, outer, own // dims.maximum(outer, 1), *matrix])
 
     columns = op("Transpose", in_groups(k), perm=[0, 1, 2, 4, 3])
     bias = None if bias is None else in_groups(bias)
@@ -106,4 +107,4 @@ def grouped(
         is_blind = op("Equal", op("ReduceMax", bias, [4]), np.array(-np.inf, values.info(bias).dtype))
         y = op("Where", is_blind, np.zeros((), values.info(y).dtype), y)
     batch, _, _, *matrix = values.info(y).shape
-    return op("Reshape", y, [batch, heads, *matrix], allowzero=1)
+    return reshape(op, y, [batch, heads, *matrix])

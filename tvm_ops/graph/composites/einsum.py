@@ -12,7 +12,7 @@ from tvm_ops.expr import dims, dtypes
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.requirements import require_equal
 from tvm_ops.graph import values
-from tvm_ops.graph.composites.types import cast_to, narrowed_like, widened
+from tvm_ops.graph.building import cast_to, narrowed_like, reshape, widened
 from tvm_ops.graph.values import Builder
 from tvm_ops.ops.registry import DIALECT, Pattern, operator
 
@@ -35,7 +35,7 @@ class _Term:
         """With an axis for each group of labels."""
         order = [self.labels.index(label) for group in axes for label in group if label in self.labels]
         moved = self.value if order == sorted(order) else op("Transpose", self.value, perm=order)
-        return op("Reshape", moved, [dims.product(self.sizes(group)) for group in axes], allowzero=1)
+        return reshape(op, moved, [dims.product(self.sizes(group)) for group in axes])
 
     def summed_to(self, op: Builder, needed: Collection[str]) -> "_Term":
         axes = [axis for axis, label in enumerate(self.labels) if label not in needed]
@@ -99,4 +99,4 @@ def _multiply(op: Builder, a: _Term, b: _Term, needed: set[str]) -> _Term:
     operands = a.arranged(op, *zip(batch), rows, inner), b.arranged(op, *zip(batch), inner, columns)
     product = op("MatMul" if inner else "Mul", *operands)
     shape = [*values.info(product).shape[:-2], *a.sizes(rows), *b.sizes(columns)]
-    return _Term(op("Reshape", product, shape, allowzero=1), batch + rows + columns)
+    return _Term(reshape(op, product, shape), batch + rows + columns)

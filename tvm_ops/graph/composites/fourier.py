@@ -6,10 +6,9 @@ import onnx_ir as ir
 
 from tvm_ops.errors import Error
 from tvm_ops.expr import dims
-from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.requirements import require, require_equal
 from tvm_ops.graph import values
-from tvm_ops.graph.composites.types import narrowed_like, widened
+from tvm_ops.graph.building import narrowed_like, reshape, widened
 from tvm_ops.graph.values import Builder
 from tvm_ops.ops.build import axis_index, only
 from tvm_ops.ops.registry import DIALECT, Constant, Dims, Pattern, operator
@@ -29,9 +28,8 @@ def dft(
     inverse: int = 0,
     onesided: int = 0,
 ) -> ir.Value:
-    if axis is not None and axis.size != 1:
-        raise Error(f"axis has {axis.size} elements, and must have one")
-    return dft_along(op, x, dft_length, axis=-2 if axis is None else axis.item(), inverse=inverse, onesided=onesided)
+    along = -2 if axis is None else only(axis.ravel().tolist(), "axis")
+    return dft_along(op, x, dft_length, axis=along, inverse=inverse, onesided=onesided)
 
 
 @operator("DFT", Pattern.COMPOSITE)
@@ -47,13 +45,13 @@ def dft_along(
     require((parts - 1) * (parts - 2) == 0, "the last axis must have size 1 for real numbers or 2 for complex ones")
     length = only(dft_length, "dft_length") if dft_length else 2 * (given - 1) if inverse and onesided else given
     require(length > 0, "the length of the transform is not positive")
-    signal = _reshape(op, signal, dims.product(batch), given, parts)
+    signal = reshape(op, signal, [dims.product(batch), given, parts])
     if inverse or not dims.same(length, given):
         signal = op(f"{DIALECT}.FitSignal", signal, [length], inverse=inverse, onesided=onesided)
     result = _transform(op, signal, inverse)
     if onesided:
         result = op("Slice", result, [0], *(([1], [2]) if inverse else ([length // 2 + 1], [1])))
-    result = _reshape(op, result, *batch, *values.info(result).shape[1:])
+    result = reshape(op, result, [*batch, *values.info(result).shape[1:]])
     return narrowed_like(op, op("Transpose", result, perm=[order.index(each) for each in range(rank)]), x)
 
 
@@ -75,12 +73,8 @@ def stft(
         length = wanted if window is None else require_equal(length, wanted, "the window and frame_length differ")
     frames = op(f"{DIALECT}.Frames", widened(op, signal), [only(frame_step, "frame_step")], [length])
     if window is not None:
-        frames = op("Mul", frames, _reshape(op, widened(op, window), length, 1))
+        frames = op("Mul", frames, reshape(op, widened(op, window), [length, 1]))
     return narrowed_like(op, dft_along(op, frames, axis=2, onesided=onesided), signal)
-
-
-def _reshape(op: Builder, x: ir.Value, *shape: Dim) -> ir.Value:
-    return op("Reshape", x, shape, allowzero=1)
 
 
 def _transform(op: Builder, x: ir.Value, inverse: int) -> ir.Value:
@@ -96,13 +90,12 @@ def _transform(op: Builder, x: ir.Value, inverse: int) -> ir.Value:
     if inner == 1 and length > _LONGEST_MATRIX:
         return op(f"{DIALECT}.DirectTransform", x, inverse=inverse)
     if inner == 1 or length <= _SHORT:
-        matrix = _reshape(op, rotations(length, parts, length, 2), length * parts, length * 2)
-        return _reshape(op, op("MatMul", _reshape(op, x, rows, length * parts), matrix), rows, length, 2)
+        matrix = reshape(op, rotations(length, parts, length, 2), [length * parts, length * 2])
+        return reshape(op, op("MatMul", reshape(op, x, [rows, length * parts]), matrix), [rows, length, 2])
     outer = length // inner
-    columns = op("Transpose", _reshape(op, x, rows, outer, inner, parts), perm=[0, 2, 1, 3])
-    first = _transform(op, _reshape(op, columns, rows * inner, outer, parts), inverse)
-    rotated = op(f"{DIALECT}.Twiddle", _reshape(op, first, rows, inner, outer, 2), rotations(inner, 2, outer, 2))
-    second = _transform(op, _reshape(op, rotated, rows * outer, inner, 2), inverse)
-    return _reshape(
-        op, op("Transpose", _reshape(op, second, rows, outer, inner, 2), perm=[0, 2, 1, 3]), rows, length, 2
-    )
+    columns = op("Transpose", reshape(op, x, [rows, outer, inner, parts]), perm=[0, 2, 1, 3])
+    first = _transform(op, reshape(op, columns, [rows * inner, outer, parts]), inverse)
+    rotated = op(f"{DIALECT}.Twiddle", reshape(op, first, [rows, inner, outer, 2]), rotations(inner, 2, outer, 2))
+    second = _transform(op, reshape(op, rotated, [rows * outer, inner, 2]), inverse)
+    swapped = op("Transpose", reshape(op, second, [rows, outer, inner, 2]), perm=[0, 2, 1, 3])
+    return reshape(op, swapped, [rows, length, 2])

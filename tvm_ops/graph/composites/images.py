@@ -9,10 +9,11 @@ import numpy as np
 import onnx_ir as ir
 
 from tvm_ops.errors import Error
-from tvm_ops.expr import dims, dtypes
+from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Shape
 from tvm_ops.expr.requirements import require, require_equal
 from tvm_ops.graph import values
+from tvm_ops.graph.building import narrowed_like, reshape, widened
 from tvm_ops.graph.values import Builder
 from tvm_ops.ops.build import one_of
 from tvm_ops.ops.registry import DIALECT, Dims, Pattern, operator
@@ -33,10 +34,6 @@ def _first(op: Builder, x: ir.Value) -> ir.Value:
     return op("Transpose", x, perm=to_channels_first(values.info(x).rank))
 
 
-def _reshaped(op: Builder, x: ir.Value, shape: Sequence[dims.Dim]) -> ir.Value:
-    return op("Reshape", x, list(shape), allowzero=1)
-
-
 def _blocked_shape(x: ir.Value, blocksize: int, mode: str) -> Shape:
     one_of("mode", mode, ("DCR", "CRD"))
     if values.info(x).rank != 4 or blocksize < 1:
@@ -52,8 +49,8 @@ def depth_to_space(op: Builder, x: ir.Value, *, blocksize: int, mode: str = "DCR
     parts, order = (
         ([*block, channels], [0, 1, 3, 2, 4, 5]) if mode == "DCR" else ([channels, *block], [0, 1, 4, 2, 5, 3])
     )
-    moved = op("Transpose", _reshaped(op, _last(op, x), [batch, height, width, *parts]), perm=order)
-    return _first(op, _reshaped(op, moved, [batch, height * blocksize, width * blocksize, channels]))
+    moved = op("Transpose", reshape(op, _last(op, x), [batch, height, width, *parts]), perm=order)
+    return _first(op, reshape(op, moved, [batch, height * blocksize, width * blocksize, channels]))
 
 
 @operator("SpaceToDepth", Pattern.COMPOSITE)
@@ -62,9 +59,9 @@ def space_to_depth(op: Builder, x: ir.Value, *, blocksize: int, mode: str = "DCR
     for size in image:
         require(size % blocksize == 0, f"the size {size} is no multiple of the blocksize {blocksize}")
     height, width = (size // blocksize for size in image)
-    blocks = _reshaped(op, _last(op, x), [batch, height, blocksize, width, blocksize, channels])
+    blocks = reshape(op, _last(op, x), [batch, height, blocksize, width, blocksize, channels])
     moved = op("Transpose", blocks, perm=[0, 1, 3, 2, 4, 5] if mode == "DCR" else [0, 1, 3, 5, 2, 4])
-    return _first(op, _reshaped(op, moved, [batch, height, width, channels * blocksize**2]))
+    return _first(op, reshape(op, moved, [batch, height, width, channels * blocksize**2]))
 
 
 @operator("MaxUnpool", Pattern.COMPOSITE)
@@ -91,8 +88,8 @@ def max_unpool(
     count, flat = [dims.product(shape)], [values.info(x).size]
     zeros = op("ConstantOfShape", count, value=np.zeros(1, values.info(x).dtype))
     # A scatter would count a negative index from the end. Here it is out of range, like the one that replaces it.
-    places = _reshaped(op, op("Where", op("Less", indices, [0]), count, indices), flat)
-    return _reshaped(op, op("ScatterElements", zeros, places, _reshaped(op, x, flat)), shape)
+    places = reshape(op, op("Where", op("Less", indices, [0]), count, indices), flat)
+    return reshape(op, op("ScatterElements", zeros, places, reshape(op, x, flat)), shape)
 
 
 @operator("DeformConv", Pattern.COMPOSITE)
@@ -115,15 +112,14 @@ def deform_conv(
     (batch, channels, *_), (filters, depth, *kernel) = _image_shape(x), _image_shape(w)
     if not dims.is_static(*kernel) or list(kernel_shape or kernel) != kernel:
         raise Error(f"the kernel of W is {kernel}, and must be fixed and equal to kernel_shape")
-    dtype = values.info(x).dtype
 
-    def cast(value: ir.Value | None, to: str = dtypes.arithmetic(dtype)) -> ir.Value | None:
-        return value and op("Cast", value, to=dtypes.onnx_code(to))
+    def wide(value: ir.Value | None) -> ir.Value | None:
+        return value and widened(op, value)
 
     window = {"dilations": dilations, "pads": pads, "strides": strides, "kernel_shape": kernel}
-    inputs = map(cast, (_last(op, x), offset, mask))
+    inputs = map(wide, (_last(op, x), offset, mask))
     patches = op(f"{DIALECT}.DeformedPatches", *inputs, outputs=None, offset_group=offset_group, **window)
     *pixels, taps = values.info(patches).shape[1:-2]
-    rows = _reshaped(op, patches, [batch, dims.product(pixels), taps, channels])
-    y = op(f"{DIALECT}.Conv", rows, cast(_reshaped(op, w, [filters, depth, 1, taps])), cast(b), group=group)
-    return op("Cast", _first(op, _reshaped(op, y, [batch, *pixels, filters])), to=dtypes.onnx_code(dtype))
+    rows = reshape(op, patches, [batch, dims.product(pixels), taps, channels])
+    y = op(f"{DIALECT}.Conv", rows, wide(reshape(op, w, [filters, depth, 1, taps])), wide(b), group=group)
+    return narrowed_like(op, _first(op, reshape(op, y, [batch, *pixels, filters])), x)

@@ -11,6 +11,7 @@ from tvm_ops.expr import dims, dtypes
 from tvm_ops.expr.dims import Dim, Shape
 from tvm_ops.expr.requirements import require_equal
 from tvm_ops.graph import values
+from tvm_ops.graph.building import number_like
 from tvm_ops.graph.values import Builder
 from tvm_ops.ops.build import one_of
 from tvm_ops.ops.registry import DIALECT, Pattern, operator
@@ -48,10 +49,6 @@ def plus(op: Builder, x: ir.Value, *addends: ir.Value | None) -> ir.Value:
     for addend in addends:
         x = x if addend is None else op("Add", x, addend)
     return x
-
-
-def number(value: float, like: ir.Value) -> values.Array:
-    return np.array(value, values.info(like).dtype)
 
 
 @operator("Gelu", Pattern.COMPOSITE, domain=MICROSOFT)
@@ -98,7 +95,7 @@ def fused_matmul(
         return op("MatMul", a, b)
     # A narrow product may be in range only once it is scaled.
     product = op(f"{DIALECT}.WideMatMul" if values.info(a).dtype in dtypes.HALVES else "MatMul", a, b)
-    return op("CastLike", op("Mul", product, number(alpha, product)), a)
+    return op("CastLike", op("Mul", product, number_like(alpha, product)), a)
 
 
 @operator("FusedConv", Pattern.COMPOSITE, domain=MICROSOFT)
@@ -126,7 +123,7 @@ def fused_conv(
         raise Error(f"{activation or 'no activation'} takes {len(names)} parameters, not {len(activation_params)}")
     if activation == "Clip":
         with np.errstate(over="ignore"):
-            return op("Clip", y, *(number(bound, y) for bound in activation_params))
+            return op("Clip", y, *(number_like(bound, y) for bound in activation_params))
     return op(activation, y, outputs=None, **dict(zip(names, activation_params))) if activation else y
 
 
@@ -209,7 +206,7 @@ def embed_layer_normalization(
     if mask is None:
         lengths = op("Expand", np.int32(0), [batch])
     else:
-        lengths = op("ReduceSum", op("CastLike", op("Equal", mask, number(1, mask)), mask), [1], keepdims=0)
+        lengths = op("ReduceSum", op("CastLike", op("Equal", mask, number_like(1, mask)), mask), [1], keepdims=0)
     return [op("LayerNormalization", total, gamma, beta, epsilon=epsilon), lengths, total]
 
 

@@ -10,8 +10,9 @@ from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.requirements import require, require_equal
 from tvm_ops.graph import values
+from tvm_ops.graph.building import number_like, reshape
 from tvm_ops.graph.composites.attention import grouped, in_heads, merged
-from tvm_ops.graph.composites.microsoft import MICROSOFT, counting, number, plus, refuse, require_sizes, shape_of_rank
+from tvm_ops.graph.composites.microsoft import MICROSOFT, counting, plus, refuse, require_sizes, shape_of_rank
 from tvm_ops.graph.values import Builder
 from tvm_ops.ops.registry import DIALECT, Dims, Pattern, operator
 
@@ -24,15 +25,15 @@ def _padding_bias(op: Builder, mask: ir.Value, q: ir.Value, keys: Dim, penalty: 
     shape = shape_of_rank(mask, "the mask", 1, 2, 3)
     if len(shape) > 1:
         require_sizes(mask, "the mask", [batch, *[queries] * (len(shape) == 3), keys])
-        is_seen = op("Greater", op("Unsqueeze", mask, [1] if len(shape) == 3 else [1, 2]), number(0, mask))
+        is_seen = op("Greater", op("Unsqueeze", mask, [1] if len(shape) == 3 else [1, 2]), number_like(0, mask))
     else:
         sides = 2 if dims.same(shape[0], 2 * batch) else 1
         require_equal(shape[0], sides * batch, "the length of the mask and the batch size differ")
-        bounds = op("Reshape", op("Cast", mask, to=_INT64), [sides, batch, 1, 1, 1], allowzero=1)
+        bounds = reshape(op, op("Cast", mask, to=_INT64), [sides, batch, 1, 1, 1])
         is_seen = op("Less", counting(op, keys), op("Gather", bounds, np.int64(0)))
         if sides == 2:
             is_seen = op("And", is_seen, op("GreaterOrEqual", counting(op, keys), op("Gather", bounds, np.int64(1))))
-    return op("Where", is_seen, number(0, q), number(penalty, q))
+    return op("Where", is_seen, number_like(0, q), number_like(penalty, q))
 
 
 def _attend(
@@ -233,6 +234,6 @@ def group_query_attention(
     is_seen = op("GreaterOrEqual", distance, np.int64(0))
     if local_window_size >= 0:
         is_seen = op("And", is_seen, op("Less", distance, np.int64(local_window_size)))
-    bias = op("Where", is_seen, attention_bias or number(0, q), number(-np.inf, q))
+    bias = op("Where", is_seen, attention_bias or number_like(0, q), number_like(-np.inf, q))
     used = (op("Slice", each, [0], [total], [2]) for each in present)
     return [merged(op, op("Attention", q, *used, bias, scale=scale or None, softcap=softcap)), *present]

@@ -6,7 +6,7 @@ from tvm_ops.errors import Error
 from tvm_ops.expr import dims
 from tvm_ops.expr.requirements import require
 from tvm_ops.graph import values
-from tvm_ops.graph.composites.types import narrowed_like, widened
+from tvm_ops.graph.building import narrowed_like, reshape, widened
 from tvm_ops.graph.values import Builder
 from tvm_ops.ops.registry import DIALECT, Pattern, operator
 
@@ -26,8 +26,8 @@ def group_normalization(
     if len(shape) < 2 or num_groups < 1:
         raise Error("X must have rank 2 or more, and num_groups must be positive")
     require(shape[1] % num_groups == 0, f"the {shape[1]} channels do not divide into {num_groups} groups")
-    grouped = op("Reshape", widened(op, x), [shape[0], num_groups, dims.product(shape[1:]) // num_groups], allowzero=1)
-    y = op("Reshape", op(f"{DIALECT}.Standardize", grouped, axes=[2], epsilon=epsilon), shape, allowzero=1)
+    grouped = reshape(op, widened(op, x), [shape[0], num_groups, dims.product(shape[1:]) // num_groups])
+    y = reshape(op, op(f"{DIALECT}.Standardize", grouped, axes=[2], epsilon=epsilon), shape)
     per_channel = [shape[1], *[1] * (len(shape) - 2)]
-    factor, shift = (op("Reshape", widened(op, each), per_channel, allowzero=1) for each in (scale, bias))
+    factor, shift = (reshape(op, widened(op, each), per_channel) for each in (scale, bias))
     return narrowed_like(op, op("Add", op("Mul", y, factor), shift), x)

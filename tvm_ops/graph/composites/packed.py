@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from tvm_ops.errors import Error
+from tvm_ops.graph.building import reshape
 from tvm_ops.graph.values import Array, Builder
 from tvm_ops.ops.build import one_of
 from tvm_ops.ops.cast import dtype_named
@@ -44,4 +45,4 @@ def dequantize_packed(
         raise Error(f"shape is {list(shape)}, and must be sizes of which the last is a multiple of {layout.elements}")
     blocks = math.prod(shape) // layout.elements
     rows = op(f"{DIALECT}.DecodeBlocks", x, _codebook(layout.codebook), format=format, blocks=blocks)
-    return op("Reshape", op("Cast", rows, to=int(output_dtype)), list(shape), allowzero=1)
+    return reshape(op, op("Cast", rows, to=int(output_dtype)), shape)

@@ -9,14 +9,16 @@ import onnx_ir as ir
 from tvm_ops.errors import Error
 from tvm_ops.expr import dims
 from tvm_ops.graph import integer, values
+from tvm_ops.graph.building import reshape
 from tvm_ops.graph.composites import quantization
+from tvm_ops.graph.composites.microsoft import MICROSOFT
 from tvm_ops.graph.composites.quantization import float32, matmul_integer, per_tensor, product_scale, requantized
 from tvm_ops.graph.values import Builder
 from tvm_ops.ops.build import axis_index
 from tvm_ops.ops.registry import DIALECT, Pattern, operator
 from tvm_ops.ops.window import to_channels_first, to_channels_last
 
-_composite = partial(operator, pattern=Pattern.COMPOSITE, domain="com.microsoft")
+_composite = partial(operator, pattern=Pattern.COMPOSITE, domain=MICROSOFT)
 _FIRST_OPSET_OF_ONE_AXIS_SOFTMAX = 13
 
 
@@ -102,8 +104,8 @@ def softmax(
     axis = axis_index(axis, len(shape))
     if opset < _FIRST_OPSET_OF_ONE_AXIS_SOFTMAX:
         rows = [*shape[:axis], dims.product(shape[axis:])]
-    y = op("Softmax", _real(op, op("Reshape", x, rows, allowzero=1), x_scale, x_zero), axis=axis)
-    return op("Reshape", _like(op, x, y, y_scale, y_zero), shape, allowzero=1)
+    y = op("Softmax", _real(op, reshape(op, x, rows), x_scale, x_zero), axis=axis)
+    return reshape(op, _like(op, x, y, y_scale, y_zero), shape)
 
 
 @_composite("QLinearWhere")

@@ -11,6 +11,7 @@ from tvm_ops.errors import Error
 from tvm_ops.expr import dims
 from tvm_ops.expr.requirements import require_equal
 from tvm_ops.graph import integer, values
+from tvm_ops.graph.building import cast_to, reshape
 from tvm_ops.graph.values import Builder
 from tvm_ops.ops.build import axis_index, replaced
 from tvm_ops.ops.cast import dtype_named
@@ -42,7 +43,7 @@ def _along(op: Builder, parameter: ir.Value, x: ir.Value, axis: int, block_size:
         require_equal(*sizes, "the size of a scale or zero point and the size that it must have differ")
     if block_size:
         return op(f"{DIALECT}.RepeatBlocks", parameter, [shape[axis]], axis=axis, block_size=block_size)
-    return op("Reshape", parameter, replaced([1] * len(shape), axis, shape[axis]), allowzero=1)
+    return reshape(op, parameter, replaced([1] * len(shape), axis, shape[axis]))
 
 
 @operator("QuantizeLinear", Pattern.COMPOSITE)
@@ -131,7 +132,7 @@ def matmul_integer(
 
 
 def float32(op: Builder, x: ir.Value) -> ir.Value:
-    return x if values.info(x).dtype == "float32" else op("Cast", x, to=TensorProto.FLOAT)
+    return cast_to(op, x, "float32")
 
 
 def product_scale(op: Builder, a: ir.Value, a_scale: ir.Value, b: ir.Value, b_scale: ir.Value) -> ir.Value:

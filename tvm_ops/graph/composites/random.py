@@ -10,7 +10,7 @@ from tvm_ops.errors import Error
 from tvm_ops.expr import dtypes
 from tvm_ops.expr.dims import Dim
 from tvm_ops.graph import values
-from tvm_ops.graph.composites.types import cast_to, narrowed_like, widened
+from tvm_ops.graph.building import cast_to, narrowed_like, widened
 from tvm_ops.graph.values import Builder
 from tvm_ops.ops.build import one_of
 from tvm_ops.ops.cast import dtype_named

@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from tvm_ops.expr import dtypes
 from tvm_ops.graph import values
-from tvm_ops.graph.composites.types import cast_to, narrowed_like
+from tvm_ops.graph.building import cast_to, narrowed_like
 from tvm_ops.graph.values import Builder
 from tvm_ops.ops.registry import DIALECT, Pattern, operator
 

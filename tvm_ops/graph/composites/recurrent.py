@@ -7,10 +7,11 @@ import numpy as np
 import onnx_ir as ir
 
 from tvm_ops.errors import Error
-from tvm_ops.expr import dims, dtypes
+from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.requirements import require_equal
 from tvm_ops.graph import values
+from tvm_ops.graph.building import narrowed_like, reshape, widened
 from tvm_ops.graph.values import Builder
 from tvm_ops.ops.build import one_of
 from tvm_ops.ops.cells import CELLS
@@ -116,18 +117,18 @@ class _Layer:
         size = values.info(r).shape[-1] if hidden_size is None else hidden_size
         depth = values.info(self._x).shape[-1]
         w, r = self._weights(w, "W", gates * size, depth), self._weights(r, "R", gates * size, size)
-        matrix = op("Reshape", w, [self._directions * gates * size, depth], allowzero=1)
-        projected = op("MatMul", self._swapped(self._widened(self._x)), op("Transpose", matrix))
+        matrix = reshape(op, w, [self._directions * gates * size, depth])
+        projected = op("MatMul", self._swapped(widened(op, self._x)), op("Transpose", matrix))
         extra = None if peepholes is None else self._weights(peepholes, "P", 3 * size)
         if b is not None:
             bias, scaled = self._biases(self._weights(b, "B", 2 * gates * size), size)
             projected, extra = op("Add", projected, op("Reshape", bias, [-1])), scaled or extra
-        states = [state and self._swapped(self._widened(state)) for state in initial]
+        states = [state and self._swapped(widened(op, state)) for state in initial]
         step |= {"cell": self._cell, "direction": self._direction, "variant": self._variant}
         step = {name: value for name, value in step.items() if value != []}
         y, *finals = op(f"{DIALECT}.Recurrence", projected, r, extra, lengths, *states, outputs=1 + len(states), **step)
         results = [op("Transpose", y, perm=[2, 0, 1, 3]) if self._is_batch_first else y, *map(self._swapped, finals)]
-        return [self._cast(result, values.info(self._x).dtype) for result in results]
+        return [narrowed_like(op, result, self._x) for result in results]
 
     def _biases(self, b: ir.Value, size: Dim) -> tuple[ir.Value, ir.Value | None]:
         """The sum of the two biases, and the part that must stay out of it because a reset gate scales it."""
@@ -145,14 +146,7 @@ class _Layer:
             raise Error(f"{name} has rank {len(shape)}, and must have rank {len(wanted)}")
         for actual, size in zip(shape, wanted):
             require_equal(actual, size, f"{name} must have the shape {wanted}, and these sizes differ")
-        return self._widened(value)
+        return widened(self._op, value)
 
     def _swapped(self, value: ir.Value) -> ir.Value:
         return self._op("Transpose", value, perm=[1, 0, 2]) if self._is_batch_first else value
-
-    def _widened(self, value: ir.Value) -> ir.Value:
-        """A narrow type would be rounded between the MatMul and the steps."""
-        return self._cast(value, dtypes.arithmetic(values.info(value).dtype))
-
-    def _cast(self, value: ir.Value, dtype: str) -> ir.Value:
-        return value if values.info(value).dtype == dtype else self._op("Cast", value, to=dtypes.onnx_code(dtype))

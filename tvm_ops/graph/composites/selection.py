@@ -6,24 +6,25 @@ import onnx_ir as ir
 
 from tvm_ops.errors import Error
 from tvm_ops.graph import values
+from tvm_ops.graph.building import reshape
 from tvm_ops.graph.values import Builder
 from tvm_ops.ops.build import axis_index
-from tvm_ops.ops.registry import Pattern, operator
+from tvm_ops.ops.registry import DIALECT, Pattern, operator
 
 
 def _positions_of_non_zero(op: Builder, x: ir.Value) -> ir.Value:
-    return op("tvm_ops.Head", *op("tvm_ops.FindNonZero", x, outputs=2))
+    return op(f"{DIALECT}.Head", *op(f"{DIALECT}.FindNonZero", x, outputs=2))
 
 
 def _along(op: Builder, x: ir.Value, axis: int | None) -> tuple[ir.Value, int]:
     """Without an axis, these operators work on the flattened tensor."""
     info = values.info(x)
-    return (op("Reshape", x, [info.size], allowzero=1), 0) if axis is None else (x, axis_index(axis, info.rank))
+    return (reshape(op, x, [info.size]), 0) if axis is None else (x, axis_index(axis, info.rank))
 
 
 @operator("NonZero", Pattern.COMPOSITE)
 def non_zero(op: Builder, x: ir.Value) -> ir.Value:
-    return op("tvm_ops.Unravel", _positions_of_non_zero(op, x), values.info(x).shape)
+    return op(f"{DIALECT}.Unravel", _positions_of_non_zero(op, x), values.info(x).shape)
 
 
 @operator("Compress", Pattern.COMPOSITE)
@@ -39,9 +40,9 @@ def unique(op: Builder, x: ir.Value, *, axis: int | None = None, sorted: int = 1
     x, axis = _along(op, x, axis)
     others = [other for other in range(values.info(x).rank) if other != axis]
     rows = op("Flatten", op("Transpose", x, perm=[axis, *others]), axis=1)
-    firsts, inverse, counts, total = op("tvm_ops.FindUnique", rows, sorted=sorted, outputs=4)
-    firsts = op("tvm_ops.Head", firsts, total)
-    return op("Gather", x, firsts, axis=axis), firsts, inverse, op("tvm_ops.Head", counts, total)
+    firsts, inverse, counts, total = op(f"{DIALECT}.FindUnique", rows, sorted=sorted, outputs=4)
+    firsts = op(f"{DIALECT}.Head", firsts, total)
+    return op("Gather", x, firsts, axis=axis), firsts, inverse, op(f"{DIALECT}.Head", counts, total)
 
 
 @operator("NonMaxSuppression", Pattern.COMPOSITE)
@@ -56,4 +57,4 @@ def non_max_suppression(
     center_point_box: int = 0,
 ) -> ir.Value:
     inputs = (boxes, scores, max_output_boxes_per_class, iou_threshold, score_threshold)
-    return op("tvm_ops.Head", *op("tvm_ops.SuppressBoxes", *inputs, center_point_box=center_point_box, outputs=2))
+    return op(f"{DIALECT}.Head", *op(f"{DIALECT}.SuppressBoxes", *inputs, center_point_box=center_point_box, outputs=2))

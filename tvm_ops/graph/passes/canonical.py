@@ -4,8 +4,8 @@ import onnx_ir as ir
 
 from tvm_ops.expr import dims, dtypes
 from tvm_ops.graph import values
-from tvm_ops.graph.composites.types import cast_to
-from tvm_ops.graph.rewrite import Rule, argument, name_of, number_like, same_shape, scalar_beside
+from tvm_ops.graph.building import cast_to, number_like
+from tvm_ops.graph.rewrite import Rule, argument, name_of, same_shape, scalar_beside
 from tvm_ops.graph.values import Builder
 from tvm_ops.ops.registry import DIALECT
 

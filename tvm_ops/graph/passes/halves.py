@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from tvm_ops.expr import dims, dtypes
 from tvm_ops.graph import support, values
+from tvm_ops.graph.building import reshape
 from tvm_ops.graph.passes.canonical import gemm_in_steps
 from tvm_ops.graph.rewrite import Rule, argument, made_only_for_us, name_of, repeated
 from tvm_ops.graph.values import Builder
@@ -36,7 +37,7 @@ def _widened(op: Builder, x: ir.Value, user: ir.Node) -> ir.Value:
     producer = x.producer()
     if producer is not None and (operator := support.operator_of(producer)) and made_only_for_us(x, name_of(producer)):
         if operator.pattern == Pattern.RESHAPE:
-            return op("Reshape", _widened(op, values.operands(producer)[0], user), values.info(x).shape, allowzero=1)
+            return reshape(op, _widened(op, values.operands(producer)[0], user), values.info(x).shape)
         if operator.full_name == "Transpose":
             return op("Transpose", _widened(op, values.operands(producer)[0], user), perm=argument(producer, "perm"))
     twin: ir.Value | None = x.meta.get("widened")

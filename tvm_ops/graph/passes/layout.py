@@ -12,9 +12,10 @@ import onnx_ir as ir
 
 from tvm_ops.expr import dims
 from tvm_ops.graph import calls, support, values
+from tvm_ops.graph.building import number_like
 from tvm_ops.graph.passes import regrouping
 from tvm_ops.graph.passes.transposes import first, is_sinking, last, moved, order_of, transposed
-from tvm_ops.graph.rewrite import Rule, argument, made_by, name_of, number_like
+from tvm_ops.graph.rewrite import Rule, argument, made_by, name_of
 from tvm_ops.graph.values import Builder
 from tvm_ops.ops.reduction import REDUCTIONS, reduced_axes
 from tvm_ops.ops.registry import DIALECT, Kind, Pattern
@@ -43,8 +44,7 @@ def compose_transposes(node: ir.Node, op: Builder) -> ir.Value | None:
 
 
 def sink_through_elementwise(node: ir.Node, op: Builder) -> list[ir.Value] | None:
-    operator = support.operator_of(node)
-    if operator is None or operator.pattern != Pattern.ELEMENTWISE:
+    if support.pattern_of(node) != Pattern.ELEMENTWISE:
         return None
     rank = values.info(node.outputs[0]).rank
     if not any(is_sinking(value) and values.info(value).rank == rank for value in node.inputs):

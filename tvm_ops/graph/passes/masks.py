@@ -5,7 +5,8 @@ import onnx_ir as ir
 
 from tvm_ops.expr import dims
 from tvm_ops.graph import support, values
-from tvm_ops.graph.rewrite import Rule, argument, either_order, made_by, name_of, number_like, repeated, same_shape
+from tvm_ops.graph.building import number_like
+from tvm_ops.graph.rewrite import Rule, argument, either_order, made_by, name_of, repeated, same_shape
 from tvm_ops.graph.values import Builder
 from tvm_ops.ops.registry import Pattern
 

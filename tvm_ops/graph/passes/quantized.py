@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from tvm_ops.graph import integer, support, values
+from tvm_ops.graph.building import number_like, reshape
 from tvm_ops.graph.passes import integer_products
 from tvm_ops.graph.passes.integer_products import DEQUANTIZE, QUANTIZE, REQUANTIZE
 from tvm_ops.graph.rewrite import (
@@ -12,7 +13,6 @@ from tvm_ops.graph.rewrite import (
     made_by,
     made_only_for_us,
     name_of,
-    number_like,
     same_shape,
 )
 from tvm_ops.graph.values import Builder
@@ -51,9 +51,8 @@ def _only_selects(node: ir.Node) -> bool:
 
 def _applied_to(op: Builder, node: ir.Node, x: ir.Value) -> list[ir.Value]:
     """The results of a node that `_only_selects`, for another first input."""
-    operator = support.operator_of(node)
-    if operator is not None and operator.pattern == Pattern.RESHAPE:
-        return [op("Reshape", x, list(values.info(node.outputs[0]).shape), allowzero=1)]
+    if support.pattern_of(node) == Pattern.RESHAPE:
+        return [reshape(op, x, values.info(node.outputs[0]).shape)]
     return list(op(name_of(node), x, *node.inputs[1:], outputs=len(node.outputs), **values.attributes(node)))
 
 
@@ -147,8 +146,7 @@ def _are_inverse(dequantize: ir.Node, quantize: ir.Node) -> bool:
 
 def dequantize_for_each_user(node: ir.Node, op: Builder) -> None:
     """A copy of its own fuses into its user, where a shared one would be stored as floats."""
-    operator = support.operator_of(node)
-    fuses = operator is not None and operator.pattern in (Pattern.ELEMENTWISE, Pattern.REDUCTION)
+    fuses = support.pattern_of(node) in (Pattern.ELEMENTWISE, Pattern.REDUCTION)
     for position, value in enumerate(node.inputs if fuses else ()):
         source = made_by(value, DEQUANTIZE)
         if source is not None and _is_ordinary(source) and not made_only_for_us(value, DEQUANTIZE):
@@ -163,16 +161,11 @@ def add_without_bytes(node: ir.Node, op: Builder) -> ir.Value | None:
     for term, other in either_order(node):
         source = made_only_for_us(term, DEQUANTIZE)
         maker = source and made_only_for_us(source.inputs[0], REQUANTIZE)
-        is_fused = maker and term is not other and same_shape(term, node.outputs[0])
-        if (
-            source
-            and maker
-            and is_fused
-            and _is_ordinary(source)
-            and values.scalar(maker.inputs[1]) == _zero_point(source)
-        ):
+        if source is None or maker is None or term is other or not same_shape(term, node.outputs[0]):
+            continue
+        if _is_ordinary(source) and values.scalar(maker.inputs[1]) == _zero_point(source):
             terms[maker] = source, other
-    if (last := next((each for each in reversed(node.graph) if each in terms), None) if terms else None) is None:
+    if not terms or (last := next((each for each in reversed(node.graph) if each in terms), None)) is None:
         return None
     source, other = terms[last]
     return op("Add", op("Mul", op(f"{DIALECT}.RoundUnits", *last.inputs), source.inputs[1]), other)

@@ -8,22 +8,28 @@ import onnx_ir as ir
 from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Dim, Shape
 from tvm_ops.graph import values
+from tvm_ops.graph.building import reshape
 from tvm_ops.graph.passes.transposes import first, is_sinking, last, order_of
-from tvm_ops.graph.rewrite import Rule, argument, either_order, made_by, made_only_for_us, name_of, same_shape
+from tvm_ops.graph.rewrite import (
+    Rule,
+    argument,
+    either_order,
+    is_per_channel,
+    made_by,
+    made_only_for_us,
+    name_of,
+    same_shape,
+)
 from tvm_ops.graph.values import Builder
 from tvm_ops.ops.registry import DIALECT
 
 _RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
 
 
-def _reshaped(op: Builder, x: ir.Value, shape: Sequence[Dim]) -> ir.Value:
-    return op("Reshape", x, list(shape), allowzero=1)
-
-
 def _as_image(op: Builder, x: ir.Value, shape: Shape) -> ir.Value:
     """Elements in channels-last order, as the channels-first image of that shape."""
     batch, channels, *pixels = shape
-    return first(op, _reshaped(op, x, [batch, *pixels, channels]))
+    return first(op, reshape(op, x, [batch, *pixels, channels]))
 
 
 def reshaped_pixels(node: ir.Node, op: Builder) -> ir.Value | None:
@@ -50,7 +56,7 @@ def shuffle(node: ir.Node, op: Builder) -> ir.Value | None:
     after = _channels_last_order([parts[axis] for axis in order], shape)
     if before is None or after is None:
         return None
-    opened = _reshaped(op, last(op, x), [parts[axis] for axis in before])
+    opened = reshape(op, last(op, x), [parts[axis] for axis in before])
     return _as_image(op, op("Transpose", opened, perm=[before.index(order[axis]) for axis in after]), shape)
 
 
@@ -83,17 +89,15 @@ def group_norm(node: ir.Node, op: Builder) -> ir.Value | None:
     y = op(f"{DIALECT}.StandardizeGroups", last(op, x), groups=groups, epsilon=argument(standardize, "epsilon"))
     for name, term in (("Mul", scale), ("Add", bias)):
         if term is not None:
-            repeated = op("Expand", _reshaped(op, term, [-1, 1]), [groups, channels // groups])
-            y = op(name, y, _reshaped(op, repeated, [channels]))
+            repeated = op("Expand", reshape(op, term, [-1, 1]), [groups, channels // groups])
+            y = op(name, y, reshape(op, repeated, [channels]))
     return first(op, y)
 
 
 def _without(value: ir.Value, name: str) -> tuple[ir.Value, ir.Value | None]:
     """The operands of a Mul or an Add with a constant for each group, or the value itself if it is no such thing."""
     for x, term in either_order(made_only_for_us(value, name)):
-        shape, axis = values.info(term).shape, 1 - values.info(x).rank
-        is_vector = all(dims.is_constant(size, 1) for at, size in enumerate(shape, -len(shape)) if at != axis)
-        if values.is_constant(term) and is_vector and same_shape(x, value):
+        if is_per_channel(term, x) and same_shape(x, value):
             return x, term
     return value, None
 

@@ -3,16 +3,15 @@
 import numpy as np
 import onnx_ir as ir
 
-from tvm_ops.expr import dims
 from tvm_ops.graph import values
-from tvm_ops.graph.rewrite import Rule, either_order, made_only_for_us, name_of, same_shape
+from tvm_ops.graph.rewrite import Rule, either_order, is_per_channel, made_only_for_us, name_of, same_shape
 from tvm_ops.graph.values import Builder
 
 
 def into_convolution(node: ir.Node, op: Builder) -> ir.Value | None:
     for result, term in either_order(node if name_of(node) in ("Mul", "Add") else None):
         conv = made_only_for_us(result, "Conv")
-        if conv is None or not same_shape(result, node.outputs[0]) or not _is_per_channel(term, result):
+        if conv is None or not same_shape(result, node.outputs[0]) or not _can_fold(term, result):
             continue
         x, weights, bias = conv.inputs[0], conv.inputs[1], values.operand(conv, 2)
         if not all(map(values.is_constant, values.operands(conv)[1:])):
@@ -28,14 +27,11 @@ def into_convolution(node: ir.Node, op: Builder) -> ir.Value | None:
     return None
 
 
-def _is_per_channel(term: ir.Value, image: ir.Value) -> bool:
-    """Whether `term` is a finite constant that varies along the channels of `image` alone."""
-    shape, channel_axis = values.info(term).shape, 1 - values.info(image).rank
-    if not values.is_constant(term) or values.info(term).dtype != "float32":
+def _can_fold(term: ir.Value, image: ir.Value) -> bool:
+    if not is_per_channel(term, image) or values.info(term).dtype != "float32":
         return False
-    is_vector = all(dims.is_constant(size, 1) for axis, size in enumerate(shape, -len(shape)) if axis != channel_axis)
     # An infinite factor would meet weights of both signs, and give NaN.
-    return is_vector and bool(np.isfinite(values.constant(term)).all())
+    return bool(np.isfinite(values.constant(term)).all())
 
 
 RULES: list[Rule] = [into_convolution]

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from tvm_ops.expr import dims
 from tvm_ops.graph import support, values
+from tvm_ops.graph.building import reshape
 from tvm_ops.graph.passes.transposes import order_of
 from tvm_ops.graph.rewrite import Rule, argument, name_of, repeated
 from tvm_ops.graph.values import Builder
@@ -84,9 +85,8 @@ def _worth_moving(feeders: list[tuple[ir.Node, int, Cuts]]) -> list[tuple[ir.Nod
     """Anchors and what follows them. A cut before other elementwise nodes would only part them from their anchor."""
     moving: set[ir.Node] = set()
     for node, _, _ in feeders:
-        if support.pattern_of(node) in (Pattern.ANCHOR, Pattern.REDUCTION) or not moving.isdisjoint(
-            node.predecessors()
-        ):
+        is_anchor = support.pattern_of(node) in (Pattern.ANCHOR, Pattern.REDUCTION)
+        if is_anchor or not moving.isdisjoint(node.predecessors()):
             moving.add(node)
     return [each for each in feeders if each[0] in moving]
 
@@ -144,7 +144,7 @@ def _rebuilt(op: Builder, node: ir.Node, inputs: Sequence[ir.Value | None], axis
     if support.pattern_of(node) != Pattern.RESHAPE:
         return repeated(op, node, inputs)
     shape = replaced(values.info(node.outputs[0]).shape, axis, values.info(inputs[0]).shape[cuts[0]])
-    return op("Reshape", inputs[0], list(shape), allowzero=1)
+    return reshape(op, inputs[0], shape)
 
 
 RULES: list[Rule] = [hoist_cut]
