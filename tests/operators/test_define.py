@@ -14,7 +14,7 @@ import tvm_ops
 from tests.support import assert_close, build, floats, guarded, kernels, make_model, with_onnxruntime
 from tvm_ops import plugins, targets
 from tvm_ops.cli import main
-from tvm_ops.operators import TensorInfo, elementwise, like
+from tvm_ops.operators import Constant, TensorInfo, elementwise, like
 from tvm_ops.ops import registry
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -219,3 +219,23 @@ def test_a_broken_plugin_is_an_error_that_names_it(tmp_path):
     (tmp_path / "broken.py").write_text("1 / 0")
     with pytest.raises(tvm_ops.Error, match=r"broken.py failed: ZeroDivisionError"):
         tvm_ops.load_plugin(tmp_path / "broken.py")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = Neg(x) b = Abs(x) t = Concat<axis = 3>(a, b) y = com.example.Weigh(t, weights)",
+        "t = MaxPool<kernel_shape = [2, 1]>(x) y = com.example.Weigh(t, weights)",
+        "t = MatMul(x, matrix) u = com.example.Weigh(t, weights) y = Gather<axis = 3>(u, first)",
+    ],
+    ids=["parts", "layout", "unread"],
+)
+def test_rewrites_do_not_broadcast_an_input_that_is_no_tensor(body):
+    @tvm_ops.operator("Weigh", domain="com.example", elementwise=True)
+    def weigh(x, weights: Constant):
+        return scaling(weights[-1])(x)
+
+    inputs = {"x": floats(1, 3, 5, 2)}
+    constants = {"weights": np.float32([2, 3, 4, 5]), "matrix": floats(2, 4), "first": np.int64([0])}
+    plain = make_model(body.replace("com.example.Weigh", "Mul"), inputs, **constants | {"weights": np.float32(5)})
+    assert_close(build(model_of(body, inputs, **constants))(inputs)["y"], with_onnxruntime(plain, inputs)[0])

@@ -15,7 +15,7 @@ def number_like(number: float, other: ir.Value | None) -> values.Array:
     return np.array(number, values.info(other).dtype)
 
 
-def reshape(op: Builder, x: ir.Value, shape: Sequence[Dim]) -> ir.Value:
+def reshape(op: Builder, x: ir.Value | None, shape: Sequence[Dim]) -> ir.Value:
     """To exactly that shape: a 0 is a size, and does not copy one."""
     return op("Reshape", x, list(shape), allowzero=1)
 

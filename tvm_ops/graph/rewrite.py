@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 import onnx_ir as ir
 
 from tvm_ops.expr import dims
-from tvm_ops.graph import calls, edit, values
+from tvm_ops.graph import calls, edit, support, values
 from tvm_ops.graph.infer import Inference
 from tvm_ops.graph.values import Builder
-from tvm_ops.ops.registry import DIALECT, full_name
+from tvm_ops.ops.registry import DIALECT, Kind, Pattern, full_name
 
 # A rule returns what replaces the node's outputs, or None if it does not apply.
 Rule: TypeAlias = Callable[[ir.Node, Builder], ir.Value | Sequence[ir.Value] | None]
@@ -66,6 +66,13 @@ def _is_dead(node: ir.Node) -> bool:
 
 def name_of(node: ir.Node) -> str:
     return full_name(node.domain, node.op_type)
+
+
+def broadcasts(node: ir.Node) -> bool:
+    """Whether a node is elementwise in all its inputs. One that is a list of sizes or an array does not broadcast."""
+    if (operator := support.operator_of(node)) is None or operator.pattern != Pattern.ELEMENTWISE:
+        return False
+    return all(formal.kind == Kind.TENSOR for formal in operator.inputs)
 
 
 def made_by(value: ir.Value | None, *names: str) -> ir.Node | None:

@@ -15,10 +15,10 @@ from tvm_ops.graph import calls, support, values
 from tvm_ops.graph.building import number_like
 from tvm_ops.graph.passes import regrouping
 from tvm_ops.graph.passes.transposes import first, is_sinking, last, moved, order_of, transposed
-from tvm_ops.graph.rewrite import Rule, argument, made_by, name_of
+from tvm_ops.graph.rewrite import Rule, argument, broadcasts, made_by, name_of
 from tvm_ops.graph.values import Builder
 from tvm_ops.ops.reduction import REDUCTIONS, reduced_axes
-from tvm_ops.ops.registry import DIALECT, Kind, Pattern
+from tvm_ops.ops.registry import DIALECT, Kind
 from tvm_ops.ops.window import IMAGE_OPERATORS, to_channels_last
 
 _WORTH_TURNING_FIRST = 16
@@ -44,7 +44,7 @@ def compose_transposes(node: ir.Node, op: Builder) -> ir.Value | None:
 
 
 def sink_through_elementwise(node: ir.Node, op: Builder) -> list[ir.Value] | None:
-    if support.pattern_of(node) != Pattern.ELEMENTWISE:
+    if not broadcasts(node):
         return None
     rank = values.info(node.outputs[0]).rank
     if not any(is_sinking(value) and values.info(value).rank == rank for value in node.inputs):

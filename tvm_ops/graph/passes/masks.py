@@ -4,11 +4,10 @@ import numpy as np
 import onnx_ir as ir
 
 from tvm_ops.expr import dims
-from tvm_ops.graph import support, values
+from tvm_ops.graph import values
 from tvm_ops.graph.building import number_like
-from tvm_ops.graph.rewrite import Rule, argument, either_order, made_by, name_of, repeated, same_shape
+from tvm_ops.graph.rewrite import Rule, argument, broadcasts, either_order, made_by, name_of, repeated, same_shape
 from tvm_ops.graph.values import Builder
-from tvm_ops.ops.registry import Pattern
 
 # The operand that changes nothing. Adding 0 is not among them, as it changes the sign of -0.
 _NEUTRAL = {"And": True, "Or": False, "Mul": 1}
@@ -33,7 +32,7 @@ def neutral_operand(node: ir.Node, op: Builder) -> ir.Value | None:
 
 def broadcast_last(node: ir.Node, op: Builder) -> ir.Value | None:
     """Elementwise work on a repeated row is done once. The copies stay a view, which attention reads as one row."""
-    if support.pattern_of(node) != Pattern.ELEMENTWISE or len(node.outputs) != 1:
+    if not broadcasts(node) or len(node.outputs) != 1:
         return None
     sources = {
         each: expand.inputs[0] if (expand := made_by(each, "Expand")) else each for each in values.operands(node)

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from tvm_ops.expr import dims
 from tvm_ops.expr.dims import Shape
 from tvm_ops.graph import support, values
-from tvm_ops.graph.rewrite import Rule, argument, made_only_for_us, name_of, repeated, same_shape
+from tvm_ops.graph.rewrite import Rule, argument, broadcasts, made_only_for_us, name_of, repeated, same_shape
 from tvm_ops.graph.values import Builder
 from tvm_ops.ops.registry import Pattern
 
@@ -19,7 +19,7 @@ def compose(node: ir.Node, op: Builder) -> ir.Value | None:
 
 
 def elementwise_first(node: ir.Node, op: Builder) -> ir.Value | None:
-    if support.pattern_of(node) != Pattern.ELEMENTWISE or len(node.outputs) != 1:
+    if not broadcasts(node) or len(node.outputs) != 1:
         return None
     shape = values.info(node.outputs[0]).shape
     for value in values.operands(node):
@@ -37,7 +37,7 @@ def elementwise_first(node: ir.Node, op: Builder) -> ir.Value | None:
 def elementwise_by_parts(node: ir.Node, op: Builder) -> ir.Value | None:
     """After a Concat of convolutions, an activation or a constant scale would be a pass of its own."""
     computed = [each for each in values.operands(node) if not values.is_constant(each)]
-    if support.pattern_of(node) != Pattern.ELEMENTWISE or len(node.outputs) != 1 or len(computed) != 1:
+    if not broadcasts(node) or len(node.outputs) != 1 or len(computed) != 1:
         return None
     concat = made_only_for_us(computed[0], "Concat")
     if concat is None or not same_shape(computed[0], node.outputs[0]):

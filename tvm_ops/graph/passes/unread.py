@@ -12,7 +12,7 @@ from tvm_ops.expr import dims
 from tvm_ops.graph import support, values
 from tvm_ops.graph.building import reshape
 from tvm_ops.graph.passes.transposes import order_of
-from tvm_ops.graph.rewrite import Rule, argument, name_of, repeated
+from tvm_ops.graph.rewrite import Rule, argument, broadcasts, name_of, repeated
 from tvm_ops.graph.values import Builder
 from tvm_ops.ops.build import replaced
 from tvm_ops.ops.reduction import REDUCTIONS, reduced_axes
@@ -99,7 +99,7 @@ def _cuts_of(node: ir.Node, axis: int) -> Cuts | None:
     everything, from_end = range(len(node.inputs)), axis - len(shape)
     if dims.is_constant(shape[axis], 1):
         return None
-    if support.pattern_of(node) == Pattern.ELEMENTWISE:
+    if broadcasts(node):
         return _aligned(node, axis, everything)
     if support.pattern_of(node) == Pattern.RESHAPE:
         for own, size in enumerate(source):
