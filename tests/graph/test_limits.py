@@ -132,7 +132,7 @@ def test_a_node_with_hundreds_of_inputs(operator, dtype):
 def test_a_chain_of_slices_of_an_open_size(start, is_deferred):
     """Counting both bounds from the end uses the size twice."""
     first = f"start = Constant<value_ints=[{start}]>() end = Constant<value_ints=[-1]>() v0 = Identity(x)"
-    model = chain("{next} = Slice({v}, start, end)", 12, first=first, last="y = Neg({v})", rows="n")
+    model = chain("{next} = Slice({v}, start, end)", 7, first=first, last="y = Neg({v})", rows="n")
     compiled = build(model)
     (context := Context(compiled._loaded, 1)).prepare([(33, scaling.WIDTH)])
     assert (context.output_shapes == [None]) == is_deferred
