@@ -96,6 +96,11 @@ def _no_window_fits(x, *_, kernel_shape=(), pads=None, dilations=1, auto_pad=b""
     return ((np.array(kernel_shape) - 1) * dilations >= x.shape[2:] + border).any()
 
 
+@_rule("AveragePool")
+def _an_overhang_may_count(x, *, ceil_mode=0, count_include_pad=0, dilations=(1,), **_):
+    return ceil_mode and count_include_pad and max(dilations) > 1
+
+
 @_rule("Einsum ReduceL1 ReduceL2 ReduceMean ReduceSum ReduceSumSquare")
 def _onnxruntime_sums_integers_as_floats(x, other=None, *, equation=None, **_):
     sizes = [np.abs(each.astype(np.float64)) for each in (x, other if equation else x)]

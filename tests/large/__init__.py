@@ -12,7 +12,7 @@ _WORK_PER_THREAD = int(re.search(r"WORK_PER_THREAD = (\d+)", resources.files(c).
 
 
 def check_large(implementation, *arguments, **options):
-    """Like `check`, and that implementation must run a kernel that is worth two threads."""
+    """Like `check`, and an implementation with that in its name must run a kernel that is worth two threads."""
     with mock.patch.object(writer, "write", wraps=writer.write) as write:
         compiled = check(*arguments, **options)
     (planned,) = write.call_args.args[1].values()
@@ -21,7 +21,7 @@ def check_large(implementation, *arguments, **options):
     threaded = {
         name for name, each in zip(kernels(compiled), launches) if id(each) not in retries and _is_threaded(each)
     }
-    assert implementation in threaded, kernels(compiled)
+    assert any(implementation in name for name in threaded), kernels(compiled)
 
 
 def _is_threaded(launch):

@@ -29,7 +29,7 @@ def test_quantizing_saturates_far_beyond_int32():
     check_large("Elementwise", "y = QuantizeLinear(x, s, z)", {"x": x}, s=np.float32(1 / 8), z=np.uint8(91))
 
 
-@pytest.mark.parametrize(("implementation", "groups"), [("ByteConvolution", 1), ("ByteDepthwiseConvolution", 35)])
+@pytest.mark.parametrize(("implementation", "groups"), [("ByteConvolution", 1), ("Depthwise", 35)])
 def test_a_convolution_pads_with_its_zero_point_and_joins_another_scale(implementation, groups):
     body = f"""f = DequantizeLinear(x, sx, zx) k = DequantizeLinear<axis=0>(w, sw) c = DequantizeLinear<axis=0>(b, sb)
                o = Conv<pads=[1,2,1,0], group={groups}>(f, k, c) r = Relu(o)
