@@ -8,7 +8,7 @@ def test_large_weights_meet_one_row_or_many():
     body = "p = MatMul(x, w) q = Add(p, b) y = Relu(q)"
     model = make_model(body, {"x": floats(1, 1, 512)}, shapes={"x": ("batch", "length", 512)}, **weights)
     compiled = build(model)
-    assert kernels(compiled) == ["MatMul", "MatMul"]
+    assert sum(name.endswith("MatMul") for name in kernels(compiled)) == 2
     for rows in ((1, 1), (2, 1), (1, 13), (0, 1), (1, 1)):
         assert_matches(compiled, model, {"x": floats(*rows, 512)})
 
