@@ -122,3 +122,9 @@ def _onnxruntime_truncates_each_term(x, *_, **__):
 def _onnxruntime_scales_before_it_subtracts_the_mean(x, *_, epsilon=1e-5):
     rows = x.reshape(*x.shape[:2], math.prod(x.shape[2:])).astype(np.float64)
     return x.size and (np.abs(rows.mean(2)) > 16 * np.sqrt(rows.var(2) + epsilon)).any()
+
+
+@_rule("LogSoftmax")
+def _onnxruntime_keeps_nan_from_the_rest_of_a_row(x, **_):
+    """In float64 only. The standard's function body makes the whole row NaN."""
+    return x.dtype == np.float64 and not (x < np.inf).all()
