@@ -42,6 +42,7 @@ from tvm_ops.schedules.problem import (
 )
 
 _MOST_VECTORS = 4
+_MOST_TAPS_IN_REGISTERS = 9
 _CYCLES_TO_ACTIVATE = 2
 # What the two layers pay apart: for a vector of the image between them, for one that changes cores, and to wait.
 _CYCLES_TO_PASS_A_VECTOR, _CYCLES_TO_SHARE_A_VECTOR, _CYCLES_OF_A_BARRIER = 3, 14, 6000
@@ -84,7 +85,10 @@ class Bands(TiledImplementation):
         expanding = (
             self.tile.cycles(pixels, self.tile.columns, depth) + pixels * self.tile.vectors * _CYCLES_TO_ACTIVATE
         )
-        sliding = rows * window.output[1] * self.tile.vectors * (math.prod(window.kernel) / FMAS_PER_CYCLE + 2)
+        # A larger window's masked loads and weights do not all stay in registers.
+        taps = math.prod(window.kernel)
+        spills = max(0, taps - _MOST_TAPS_IN_REGISTERS) / 2
+        sliding = rows * window.output[1] * self.tile.vectors * (taps / FMAS_PER_CYCLE + 2 + spills)
         return float(dims.estimate(batch) * bands * groups * (expanding + sliding))
 
     def _groups(self, problem: Problem) -> int:

@@ -147,7 +147,9 @@ class MinimalFiltering(TiledImplementation):
         idle, again = (tasks % 2, blocks % 2 / blocks / 2) if is_static else (0, 0)
         cycles = transforming * (1 + again) + self.multiplying(cut.positions, patches, filters, channels)
         weight_bytes = 4 * cut.positions * channels * filters
-        reloading = (blocks - 1) * weight_bytes / _L3_BYTES_PER_CYCLE if weight_bytes > problem.target.l2_bytes else 0
+        # Each thread streams heavy weights once in any case, and again for each further block.
+        reloads = max(0, blocks - 2) if weight_bytes > problem.target.l2_bytes else 0
+        reloading = reloads * weight_bytes / _L3_BYTES_PER_CYCLE
         return float(overlapped(cycles, reloading) * (tasks + idle) / tasks)
 
     def multiplying(self, positions: int, patches: int, filters: int, channels: int) -> float:

@@ -21,7 +21,7 @@ from tvm_ops.schedules.cpu.balance import Chunks, Weights, balanced_rows, schedu
 from tvm_ops.schedules.cpu.convolution import DirectConvolution
 from tvm_ops.schedules.cpu.loops import Schedule, mark_prologue
 from tvm_ops.schedules.cpu.matmul import MatMul
-from tvm_ops.schedules.cpu.product import Factors, Grid, Product, Sizes
+from tvm_ops.schedules.cpu.product import FEWEST_HALVED_ROWS, Factors, Grid, Product, Sizes
 from tvm_ops.schedules.cpu.tile import DRAM_BYTES_PER_CYCLE, FMAS_PER_CYCLE, Panels, Tile, Visit
 from tvm_ops.schedules.problem import Problem
 from tvm_ops.targets import Cpu
@@ -86,7 +86,8 @@ class Paired(Product):
         depth = math.prod(cls.sizes(problem).depth)
         most_rows = max(_ROWS_PER_STREAM, problem.target.l2_bytes // 2 // (4 * depth))
         for each in super().candidates(problem):
-            block, halves_from = math.ceil(most_rows / each.tile.rows), min(each.halves_from or 0, _ROWS_PER_STREAM)
+            block, halves_from = math.ceil(most_rows / each.tile.rows), (each.halves_from or 0) * 3 // 4
+            halves_from = min(max(halves_from, FEWEST_HALVED_ROWS), _ROWS_PER_STREAM)
             yield each if each.block == 1 else replace(each, block=block, halves_from=halves_from)
 
     @classmethod
@@ -110,25 +111,23 @@ class Paired(Product):
         step = max(arithmetic, 2 * loads / 3, 8) + 0.06 * loads + 0.12 * tile.vectors**2
         balancing = rows * (depth / cpu.lanes * _CYCLES_TO_BALANCE_A_VECTOR + _CYCLES_TO_BALANCE_A_ROW)
         tiles = math.ceil(rows / tile.rows) * math.ceil(columns / tile.columns)
-        return tiles * (math.ceil(depth / 3) * step + 2 * sums + 20) + balancing
+        return tiles * (math.ceil(depth / 3) * step + 4 * sums + 40) + balancing
 
     def emit(self, problem: Problem) -> None:
         plain, sizes = self.factors(problem), self.sizes(problem)
         assert isinstance(plain.right, Panels)
-        weights = Weights.prepare(
-            problem, plain.right.buffer, Chunks(math.prod(sizes.depth), problem.target.lanes, self.slabs)
-        )
+        chunks = Chunks(math.prod(sizes.depth), problem.target.lanes, self.slabs)
+        weights = Weights.prepare(problem, plain.right.buffer, chunks)
         factors = replace(plain, right=Panels(weights.panels, 1, problem.target.cache_line), matrix=lambda _: [])
         # It is rare, and so is made to compile quickly.
-        retry = replace(
-            self, tile=replace(self.tile, rows=min(self.tile.rows, 2)), block=1, halves_from=None, slabs=1, unroll=1
-        )
+        low = replace(self.tile, rows=min(self.tile.rows, 2))
+        retry = replace(self, tile=low, block=1, halves_from=None, slabs=1, unroll=1)
         for product, grid in self.parts(problem):
             rows = product._rows(grid, weights, plain)
             problem.add(product._paired_nest(grid, factors, weights, rows), product._schedule_pairs, product)
             with problem.retrying():
                 nest = retry.nest(retry.grid(sizes), replace(plain, right=_Original(weights, sizes.depth)))
-                problem.add(nest, retry.schedule, f"plain {retry.tile}")
+                problem.add(nest, retry.schedule, f"Unpaired({retry.tile})")
 
     def _rows(self, grid: Grid, weights: Weights, plain: Factors) -> Callable[..., Expr]:
         """The balanced rows, by (task, chunk, row in the tile, third, lane)."""

@@ -41,7 +41,7 @@ from tvm_ops.targets import Cpu
 # In bytes of prefetched weights, for a byte of activations that another core has written.
 _PRICE_OF_SHARING = 4
 # With fewer, a thread would use up the weights faster than L3 delivers them.
-_FEWEST_HALVED_ROWS = 48
+FEWEST_HALVED_ROWS = 48
 _MOST_SLABS = 8
 _FEWEST_PANELS = 16
 
@@ -139,7 +139,7 @@ class Product(Implementation):
         # Threads that split the columns read half of the weights each, but pass their results between them. That is
         # dearer than prefetched weights, so given enough rows each thread keeps its own from layer to layer.
         row_length = dims.estimate(sizes.depth[-1]) + columns
-        halves_from = max(_FEWEST_HALVED_ROWS, depth * columns // (_PRICE_OF_SHARING * row_length))
+        halves_from = max(FEWEST_HALVED_ROWS, depth * columns // (_PRICE_OF_SHARING * row_length))
         for tile in cls.tiles(cpu, sizes):
             # Small weights stay in L2. Large ones are read once for as many rows as L2 holds, and prefetched. But each
             # thread prefetches one panel in vain, which one tile of rows does not make up for on a few panels.

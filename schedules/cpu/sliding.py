@@ -69,6 +69,8 @@ class Sliding(TiledImplementation):
         pixel_bytes = vectors * cpu.lanes * dtypes.itemsize(dtypes.arithmetic(problem.operands[0].info.dtype))
         # With two patches down, each thread meets the rows that it computed in the layer before.
         half = math.ceil(dims.estimate(window.output[-2]) / 2) if len(window.output) > 1 else 1
+        # But where a half would be mostly border, threads had better split the channels.
+        half *= 2 if len(window.output) > 1 and dims.estimate(window.kernel[-2]) > half else 1
         for rows in (min(most, half) for most in (16, 14, 8, 7, 4, 2, 1)):
             patch = window.span([*[1] * (len(window.output) - 2), rows, strips * strip][-len(window.output) :])
             if rows == 1 or dims.estimate(dims.product(patch)) * pixel_bytes <= cpu.l1_bytes:
