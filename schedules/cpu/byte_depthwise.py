@@ -18,11 +18,12 @@ from tvm_ops.schedules.cpu.loops import (
     OUTPUT,
     Schedule,
     accumulate,
+    all_below,
     balanced,
-    below,
     keep_in_registers,
     loops_of,
     run_in_parallel,
+    uneven,
 )
 from tvm_ops.schedules.cpu.sliding import LONGEST_UNROLLED_WINDOW, WIDEST_STRIP
 from tvm_ops.schedules.cpu.starts import Start
@@ -79,8 +80,7 @@ class StackedDepthwise(TiledImplementation):
         tasks, columns = batch * math.ceil(height / rows) * patches, strips * self.strip
         steps = rows * columns * window.kernel[1] * step_of(problem.target).multiplies
         cycles = steps / FMAS_PER_CYCLE + _CYCLES_PER_WORD * window.span([rows, columns])[1]
-        # With few tasks, an odd one leaves a core idle.
-        return float((tasks + tasks % 2) * channels / problem.target.lanes * words * cycles)
+        return float(tasks * uneven(tasks) * channels / problem.target.lanes * words * cycles)
 
     def compute(self, problem: Problem) -> Tensor:
         window, (words, rows), lanes = window_of(problem), _stack(problem), problem.target.lanes
@@ -108,7 +108,7 @@ class StackedDepthwise(TiledImplementation):
             n, block, across, vector, strip, row, column, lane = indices
             place = [block * rows + row, (across * strips + strip) * self.strip + column, vector * lanes + lane]
             covered = [tasks[1] * rows, patches * strips * self.strip, vectors * lanes]
-            exists = [test for each in zip(place, (height, width, channels), covered) for test in below(*each)]
+            exists = all_below(place, (height, width, channels), covered)
             total = start.removed(totals(*indices), place[-1])
             return finisher([n, *place], step.uncentered(total, sums(vector, row, lane)) if sums else total, exists)
 

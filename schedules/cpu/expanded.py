@@ -21,8 +21,8 @@ from tvm_ops.schedules.cpu.loops import (
     OUTPUT,
     Schedule,
     accumulate,
+    all_below,
     balanced,
-    below,
     clamped,
     keep_in_registers,
     loops_of,
@@ -128,7 +128,7 @@ class Bands(TiledImplementation):
             n, band, group, vector, row, step, column, lane = indices
             place = [band * rows + row, step * strip + column, group * tile.columns + vector * tile.lanes + lane]
             covered = [bands * rows, strips * strip, tasks[2] * tile.columns]
-            exists = [test for each in zip(place, [*window.output, channels], covered) for test in below(*each)]
+            exists = all_below(place, [*window.output, channels], covered)
             return finisher([n, *place], totals(*indices), exists)
 
         return compute(totals.shape, finish, OUTPUT)

@@ -24,9 +24,18 @@ def balanced(count: Dim, most: int) -> tuple[Dim, Dim]:
     return blocks, named(dims.ceil_div(count, dims.maximum(blocks, 1)))
 
 
+def uneven(tasks: int) -> float:
+    """The factor on the time of so many tasks, as one of two cores idles during the last of an odd count."""
+    return 1 + tasks % 2 / max(tasks, 1)
+
+
 def below(index: Dim, count: Dim, covered: Dim) -> list[Any]:
     """The condition for an index that runs up to `covered` to be one of `count`, unless it always is."""
     return [] if dims.same(count, covered) else [index < named(count)]
+
+
+def all_below(indices: Sequence[Dim], counts: Sequence[Dim], covered: Sequence[Dim]) -> list[Any]:
+    return [test for each in zip(indices, counts, covered) for test in below(*each)]
 
 
 def clamped(index: Dim, count: Dim, covered: Dim) -> Dim:

@@ -16,12 +16,14 @@ from tvm_ops.schedules.cpu.loops import (
     OUTPUT,
     Loop,
     Schedule,
+    all_below,
     balanced,
     below,
     keep_in_registers,
     loops_of,
     mark_prologue,
     run_in_parallel,
+    uneven,
 )
 from tvm_ops.schedules.cpu.patches import Axis, Patches
 from tvm_ops.schedules.cpu.product import overlapped
@@ -141,16 +143,16 @@ class MinimalFiltering(TiledImplementation):
         blocks, tiles = balanced(math.ceil(dims.estimate(cut.count) / self.tile.rows), self.block)
         patches = blocks * tiles * self.tile.rows
         transforming = 4 * cut.positions * patches * (channels + filters) / problem.target.lanes
-        # With few tasks, an odd one leaves a core idle, and two threads transform the block between their shares.
         tasks = blocks * math.ceil(filters / self.tile.columns)
+        # Two threads transform the block between their shares.
         is_static = dims.is_static(*problem.result.destination.shape)
-        idle, again = (tasks % 2, blocks % 2 / blocks / 2) if is_static else (0, 0)
+        idling, again = (uneven(tasks), blocks % 2 / blocks / 2) if is_static else (1, 0)
         cycles = transforming * (1 + again) + self.multiplying(cut.positions, patches, filters, channels)
         weight_bytes = 4 * cut.positions * channels * filters
         # Each thread streams heavy weights once in any case, and again for each further block.
         reloads = max(0, blocks - 2) if weight_bytes > problem.target.l2_bytes else 0
         reloading = reloads * weight_bytes / _L3_BYTES_PER_CYCLE
-        return float(overlapped(cycles, reloading) * (tasks + idle) / tasks)
+        return float(overlapped(cycles, reloading) * idling)
 
     def multiplying(self, positions: int, patches: int, filters: int, channels: int) -> float:
         """The modelled cycles of the products."""
@@ -188,7 +190,7 @@ class MinimalFiltering(TiledImplementation):
             place = [n, *pixel, panel * tile.columns + vector * tile.lanes + lane]
             covered = [*cut.own([*map(operator.mul, cut.grid[1:], cut.outputs)]), panels * tile.columns]
             shape = problem.result.destination.shape
-            exists = [n < shape[0], *(test for each in zip(place[1:], shape[1:], covered) for test in below(*each))]
+            exists = [n < shape[0], *all_below(place[1:], shape[1:], covered)]
             value = across.of_output(x, lambda j: at(halves, *indices[:5], y, j, lane))
             return finisher(place, finished(indices[:2], value), exists)
 

@@ -23,6 +23,7 @@ from tvm_ops.schedules.cpu.loops import (
     keep_in_registers,
     loops_of,
     run_in_parallel,
+    uneven,
 )
 from tvm_ops.schedules.cpu.tile import (
     DRAM_BYTES_PER_CYCLE,
@@ -191,10 +192,9 @@ class Product(Implementation):
         if stays_narrow(problem.operands[1], problem.target):
             # Each tile widens each vector of weights, in about a cycle, on a unit that would multiply.
             computing += math.ceil(rows / self.tile.rows) * math.ceil(columns / self.tile.lanes) * depth
-        # With an odd count of tasks, one of two cores idles during the last.
-        tasks = max(1, batch * math.ceil(columns / self.tile.columns) * (rows // self.tile.rows))
-        idle = tasks % 2 / tasks if weights > problem.target.l1_bytes else 0
-        return batch * overlapped(computing, weights / DRAM_BYTES_PER_CYCLE) * (1 + idle)
+        tasks = batch * math.ceil(columns / self.tile.columns) * (rows // self.tile.rows)
+        idling = uneven(tasks) if weights > problem.target.l1_bytes else 1
+        return batch * overlapped(computing, weights / DRAM_BYTES_PER_CYCLE) * idling
 
     def cycles(self, cpu: Cpu, rows: int, columns: int, depth: int) -> float:
         """The modelled time of the arithmetic."""
@@ -233,6 +233,7 @@ class Product(Implementation):
             return multiply("sums", grid.tasks, self.tile, depth, pair, summing=of_column)  # type: ignore[no-any-return]
         axis, (*outer, steps) = _outermost(depth), grid.tasks
         thickness = depth[axis] // self.slabs
+        assert thickness * self.slabs == depth[axis]
 
         def in_slab(place: Sequence[Expr], row: Expr, column: Expr, k: Sequence[Expr]) -> tuple[Expr, Expr]:
             *panel, slab, step = place

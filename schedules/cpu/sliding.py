@@ -20,6 +20,7 @@ from tvm_ops.schedules.cpu.loops import (
     OUTPUT,
     Schedule,
     accumulate,
+    all_below,
     balanced,
     below,
     keep_in_registers,
@@ -144,7 +145,7 @@ class Sliding(TiledImplementation):
             pixel = [start + step for start, step in zip(corner, [*row, strip * self.strip + column])]
             place = [*pixel, (first + vector) * lanes + lane]
             covered = [*(count * extent for count, extent in zip(patches, size)), groups * vectors * lanes]
-            exists = [test for each in zip(place, [*window.output, channels], covered) for test in below(*each)]
+            exists = all_below(place, [*window.output, channels], covered)
             return finisher([n, *place], totals(*indices), exists)
 
         return compute(shape, finish, OUTPUT)

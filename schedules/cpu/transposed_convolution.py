@@ -121,7 +121,10 @@ class PhasedConvolution(Product):
             _fill(problem)
         inputs = [_bordered(problem, axes), *problem.inputs[1:]]
         for runs in itertools.product(*map(_Phases.of, axes)):
-            super().emit(dataclasses.replace(problem, inputs=inputs, attributes={**problem.attributes, "phases": runs}))
+            part = dataclasses.replace(problem, inputs=inputs, attributes={**problem.attributes, "phases": runs})
+            # Phases with fewer taps may not divide into the slabs of those with the most.
+            slabs = max(count for count in self.slab_counts(self.sizes(part)) if count <= self.slabs)
+            Product.emit(dataclasses.replace(self, slabs=slabs), part)
 
     def factors(self, problem: Problem) -> Factors:
         image, weights = problem.operands[:2]

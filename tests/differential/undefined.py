@@ -119,9 +119,9 @@ def _onnxruntime_truncates_each_term(x, *_, **__):
 
 
 @_rule("InstanceNormalization")
-def _onnxruntime_scales_before_it_subtracts_the_mean(x, *_, epsilon=1e-5):
+def _onnxruntime_scales_before_it_subtracts_the_mean(x, scale, *_, epsilon=1e-5):
     rows = x.reshape(*x.shape[:2], math.prod(x.shape[2:])).astype(np.float64)
-    return x.size and (np.abs(rows.mean(2)) > 16 * np.sqrt(rows.var(2) + epsilon)).any()
+    return np.isinf(scale).any() or (x.size and (np.abs(rows.mean(2)) > 16 * np.sqrt(rows.var(2) + epsilon)).any())
 
 
 @_rule("LogSoftmax")

@@ -39,3 +39,8 @@ def test_depthwise():
 def test_weights_of_other_channels_are_refused():
     with pytest.raises(tvm_ops.Error, match="channels of the image"):
         build(make_model("y = ConvTranspose(x, w)", {"x": floats(1, 4, 3)}, w=floats(3, 4, 2)))
+
+
+def test_long_sums_whose_phases_have_different_taps():
+    """Three taps by three fill L2, and are cut into slabs. Two taps do not divide into as many."""
+    check("y = ConvTranspose<strides=[2,2]>(x, w)", {"x": floats(1, 800, 6, 6)}, w=floats(800, 64, 5, 5))

@@ -10,7 +10,7 @@ import tvm
 import tvm_ffi
 from tvm import ir, s_tir, tirx
 
-from tvm_ops.codegen.cpu import interleave, llvm_faults, markers, ragged, shuffles, tasks, variables
+from tvm_ops.codegen.cpu import llvm_faults, markers, math_chains, ragged, shuffles, tasks, variables
 from tvm_ops.expr import dims, intrinsics
 from tvm_ops.expr.dims import Dim
 from tvm_ops.expr.walk import Expr, Var, dtype_of
@@ -60,7 +60,7 @@ def lower(scheduled: tirx.PrimFunc, operands: int, symbols: list[Var], name: str
     work = tasks.declared_work(function.body, set(symbols), cpu.vector_bytes)
     body, scratch_bytes = tasks.move_to_scratch(function.body, scratch)
     body, count = tasks.run_range(markers.lower_prefetches(body, cpu.cache_line), first, end)
-    body = interleave.interleave_math(body, cpu)
+    body = math_chains.interleave(body, cpu)
     body = ragged.split_vectors(body)
     body = llvm_faults.avoid(body, cpu)
     body, complaints = markers.lower_checks(body, status)

@@ -18,7 +18,7 @@ _REGISTERS_PER_CHAIN = 8
 _POLYNOMIALS = ("exp", "expm1", "tanh", "erf", "log", "log1p", "sigmoid", *intrinsics.OWN_FUNCTIONS)
 
 
-def interleave_math(body: tirx.Stmt, cpu: Cpu) -> tirx.Stmt:
+def interleave(body: tirx.Stmt, cpu: Cpu) -> tirx.Stmt:
     def visit(loop: tirx.For, mutator: Any) -> tirx.Stmt:
         unrolled, inner = [], loop
         while isinstance(inner, tirx.For) and inner.kind == tirx.ForKind.UNROLLED:
