@@ -43,7 +43,7 @@ def widest_strip(cpu: Cpu) -> int:
 
 @dataclass(frozen=True)
 class Sliding(TiledImplementation):
-    """A task copies a patch of the image, with its border, to L1, so that the window needs no bounds tests."""
+    """A task copies a patch of the image, with its border, so that the window needs no bounds tests."""
 
     strip: int  # Neighbouring outputs in registers, which share the loads of their windows.
     strips: int  # The most strips across a patch.
@@ -72,9 +72,11 @@ class Sliding(TiledImplementation):
         half = math.ceil(dims.estimate(window.output[-2]) / 2) if len(window.output) > 1 else 1
         # But where a half would be mostly border, threads had better split the channels.
         half *= 2 if len(window.output) > 1 and dims.estimate(window.kernel[-2]) > half else 1
+        # With no stride a low patch is mostly border, which costs more to copy than a high one loses in L2.
+        room = cpu.l2_bytes // 8 if max(window.strides) == 1 else cpu.l1_bytes
         for rows in (min(most, half) for most in (16, 14, 8, 7, 4, 2, 1)):
             patch = window.span([*[1] * (len(window.output) - 2), rows, strips * strip][-len(window.output) :])
-            if rows == 1 or dims.estimate(dims.product(patch)) * pixel_bytes <= cpu.l1_bytes:
+            if rows == 1 or dims.estimate(dims.product(patch)) * pixel_bytes <= room:
                 yield cls(strip, strips, rows, vectors)
                 return
 

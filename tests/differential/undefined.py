@@ -28,6 +28,11 @@ def _nan_has_no_order(x, *_, **__):
     return np.isnan(x).any()
 
 
+@_rule("MaxPool")
+def _onnxruntime_starts_from_the_lowest_finite_number(x, **_):
+    return np.isneginf(x).any()
+
+
 @_rule("Sign")
 def _nan_has_no_sign(x):
     return np.isnan(x).any()

@@ -149,3 +149,9 @@ def test_channels_stay_last_between_convolutions():
     body = """a = Conv(x, w) r = PRelu(a, each) p = MaxPool<kernel_shape=[1,1]>(r) s = GlobalAveragePool(p)
               m = Mul(p, s) c = Concat<axis=1>(m, a) u, v, z = Split<axis=1>(c) n = Softmax<axis=1>(v) y = Conv(n, w)"""
     assert rewritten(body, IMAGE, **CONV, each=floats(6, 1, 1)).count("Transpose") == 2
+
+
+def test_a_fixed_mask_may_broadcast_an_open_count_of_queries():
+    constants = {"k": floats(9, 3), "mask": floats(2, 3), "v": floats(3, 12)}
+    body = "p = MatMul(x, k) s = Add(mask, p) w = Softmax(s) y = MatMul(w, v)"
+    check(body, {"x": floats(1, 9)}, shapes={"x": ["rows", 9]}, **constants)

@@ -5,6 +5,7 @@ import math
 import onnx_ir as ir
 
 from tvm_ops.expr import dims, dtypes
+from tvm_ops.expr.dims import Dim
 from tvm_ops.graph import values
 from tvm_ops.graph.passes.products import product_of
 from tvm_ops.graph.rewrite import (
@@ -13,7 +14,6 @@ from tvm_ops.graph.rewrite import (
     either_order,
     made_only_for_us,
     name_of,
-    same_shape,
     scalar_beside,
 )
 from tvm_ops.graph.values import Builder
@@ -78,9 +78,12 @@ def _fits(first: ir.Node, scores: ir.Value, value_rows: ir.Value) -> bool:
     products, full = values.info(first.outputs[0]).shape, values.info(scores).shape
     if min(values.info(each).rank for each in (*first.inputs, value_rows)) < 2 or len(products) != len(full):
         return False
-    return same_shape(first.outputs[0], scores) or not any(
-        dims.is_constant(own, 1) and not dims.is_constant(whole, 1) for own, whole in zip(products, full)
-    )
+
+    def may_grow(own: Dim, whole: Dim) -> bool:
+        """An open size that meets a fixed one may turn out to be 1."""
+        return not dims.same(own, whole) and (dims.is_constant(own, 1) or dims.is_static(whole))
+
+    return not any(map(may_grow, products, full))
 
 
 RULES: list[Rule] = [attention]
