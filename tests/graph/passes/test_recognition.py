@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support import assert_matches, build, floats, make_model, optimized
+from tests.support import assert_matches, build, check, floats, make_model, optimized
 
 NUMBERS = {
     "half": 0.5,
