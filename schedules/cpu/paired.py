@@ -83,12 +83,17 @@ class Paired(Product):
     @classmethod
     def candidates(cls, problem: Problem) -> Iterator[Self]:
         """Threads that split a block each balance all of it, so they rather take a block each."""
-        depth = math.prod(cls.sizes(problem).depth)
-        most_rows = max(_ROWS_PER_STREAM, problem.target.l2_bytes // 2 // (4 * depth))
+        sizes = cls.sizes(problem)
+        most_rows = max(_ROWS_PER_STREAM, problem.target.l2_bytes // 2 // (4 * math.prod(sizes.depth)))
+        tallest = max(tile.rows for tile in cls.tiles(problem.target, sizes))
         for each in super().candidates(problem):
             block, halves_from = math.ceil(most_rows / each.tile.rows), (each.halves_from or 0) * 3 // 4
             halves_from = min(max(halves_from, FEWEST_HALVED_ROWS), _ROWS_PER_STREAM)
-            yield each if each.block == 1 else replace(each, block=block, halves_from=halves_from)
+            if each.block == 1:
+                yield each
+            elif isinstance(sizes.rows, int) or each.tile.rows == tallest:
+                # Open rows may be few, and then a lower tile's passes over L2 hold up the stream of weights.
+                yield replace(each, block=block, halves_from=halves_from)
 
     @classmethod
     def slab_counts(cls, sizes: Sizes) -> list[int]:

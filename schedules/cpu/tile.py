@@ -177,7 +177,8 @@ class Panels:
         start = dims.ravel([*panel, *[0] * (self.depth_rank + 1)], self.buffer.shape) + (slab + 1) * steps * width
         ahead = start + (visit.index * steps + step) * share
         per_line = self.cache_line // self.buffer.info.itemsize
-        lines = range(0, share if isinstance(share, int) else per_line, per_line)
+        # An open count of visits may be as low as two.
+        lines = range(0, share if isinstance(share, int) else max(1, width // 2 // per_line) * per_line, per_line)
         places = [self.buffer.flat(dims.as_expr(ahead + line)) for line in lines]
         return markers.prefetch(self.buffer(*panel, *k, column), *places)
 

@@ -39,3 +39,9 @@ def test_integer_powers_are_exact():
         model({"x": base * 2, "n": exponent})
     with pytest.raises(tvm_ops.Error, match="no negative power"):
         model({"x": base * 0, "n": exponent})
+
+
+def test_a_default_attribute_is_a_float32_even_in_float64():
+    x = np.array([-1.0, 2.0])
+    got = build(make_model("y = LeakyRelu(x)", {"x": x}))({"x": x})["y"]
+    assert got.tolist() == [-float(np.float32(0.01)), 2.0]

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from tvm import te
 
 from tvm_ops.expr import dims, dtypes, requirements
@@ -39,13 +40,19 @@ class Trace:
 def trace(operator: Operator, arguments: Sequence[Any], attributes: Mapping[str, Any]) -> Trace:
     """Apply an operator. An argument is `Stored`, or the value that its `Kind` asks for."""
     with requirements.collecting() as collected:
-        returned = operator.function(*map(_decode, arguments), **attributes)
+        returned = operator.function(*map(_decode, arguments), **{**_float_defaults(operator), **attributes})
         results = [returned] if isinstance(returned, te.Tensor | Stored) else list(returned)
         input_types = [argument.dtype for argument in arguments if isinstance(argument, Stored)]
         outputs = [result if isinstance(result, Stored) else _encode(result, input_types) for result in results]
         for size in (size for output in outputs for size in shape_of(output.tensor)):
             requirements.require(size >= 0, f"the result would have the negative size {size}")
     return Trace(outputs, collected)
+
+
+def _float_defaults(operator: Operator) -> dict[str, float]:
+    """ONNX's attributes are float32, also where they are left out. That shows in a float64 result."""
+    defaults = {name: each.default for name, each in operator.attributes.items()} if operator.is_built_in else {}
+    return {name: float(np.float32(value)) for name, value in defaults.items() if isinstance(value, float)}
 
 
 def as_stored(argument: Tensor) -> Stored:
