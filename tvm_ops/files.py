@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tvm_ops.errors import file_errors
+from tvm_ops.errors import Error, file_errors
 
 StrPath = str | os.PathLike[str]
 
@@ -25,3 +25,9 @@ def replacing(path: StrPath) -> Iterator[Path]:
             draft.replace(destination)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def require_apart(output: StrPath, model: StrPath) -> None:
+    """Writing the output must not replace the model."""
+    if Path(output).exists() and Path(model).exists() and Path(output).samefile(model):
+        raise Error(f"the output {output} is the model itself; choose another path")

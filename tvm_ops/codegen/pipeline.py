@@ -17,8 +17,8 @@ from tvm_ops.codegen.kernels import KernelBuilder
 from tvm_ops.codegen.planner import Planner
 from tvm_ops.codegen.program import Program
 from tvm_ops.codegen.routine import Routines
-from tvm_ops.errors import Error, require_linux
-from tvm_ops.files import StrPath, replacing
+from tvm_ops.errors import require_linux
+from tvm_ops.files import StrPath, replacing, require_apart
 from tvm_ops.graph import load, optimize, support, text
 from tvm_ops.graph.load import ModelSource
 from tvm_ops.progress import Bar
@@ -66,8 +66,8 @@ def compile(
     dump = Dump(None if dump_ir is None else Path(dump_ir))
     c_name = library_source.name_of(Path(output)) if header else ""
     loaded = load.load(model)
-    if isinstance(model, str | os.PathLike) and Path(output).exists() and Path(output).samefile(model):
-        raise Error(f"the output {output} is the model itself; choose another path")
+    if isinstance(model, str | os.PathLike):
+        require_apart(output, model)
     support.require_supported(loaded)
     load.bind_inputs(loaded.graph, shapes or {}, dims or {})
     output_names = [value.name or "" for value in loaded.graph.outputs]

@@ -8,8 +8,7 @@ from typing import Any
 import tvm_ops
 from tvm_ops.cli import options as shared
 from tvm_ops.cli.profile_views import page, text, trace
-from tvm_ops.errors import Error
-from tvm_ops.files import replacing
+from tvm_ops.files import replacing, require_apart
 from tvm_ops.temporary import temporary_folder
 
 
@@ -26,9 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     seconds = shared.seconds_to_time(options)
-    for path in (options.html, options.trace):
-        if path and path.resolve() == options.model.resolve():
-            raise Error(f"the output {path} is the model itself; choose another path")
+    for path in filter(None, (options.html, options.trace)):
+        require_apart(path, options.model)
     shared.refuse_emulation(options.target, "profile")
     report = _profile(options, seconds)
     print(json.dumps(report, indent=2) if options.json else text.text(report))
